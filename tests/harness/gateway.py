@@ -1,0 +1,182 @@
+"""The real binary as a child process."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import adbc_driver_flightsql.dbapi
+import tomli_w
+
+from .flight import Flight
+from .support import wait_until
+
+ROOT = Path(__file__).parents[2]
+BINARY = Path(os.environ.get("FLIGHTGATE_BIN", ROOT / "target/release/flightgate")).absolute()
+ROLES = {"admin": "admin", "ana": "writer", "bob": "writer", "rita": "reader"}
+DEFAULTS = {
+    "listen": {"flight": "127.0.0.1:0", "admin": "127.0.0.1:0"},
+    "backends": {"local": {"kind": "duckdb", "path": "local.duckdb", "allowed_paths": ["data"]}},
+    "users": {
+        user: {"role": role, "password_env": f"{user.upper()}_PASSWORD"} for user, role in ROLES.items()
+    },
+}
+
+
+def password(user):
+    return f"{user}-opens-sesame"
+
+
+def merge(base, changes):
+    """Merges nested dicts. None removes a key."""
+    merged = dict(base)
+    for key, value in changes.items():
+        merged[key] = merge(base.get(key, {}), value) if isinstance(value, dict) else value
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+def configuration(changes=None):
+    """The text of the default configuration file, with these changes."""
+    return tomli_w.dumps(merge(DEFAULTS, changes or {}))
+
+
+def environment(changes):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("FLIGHTGATE_")}
+    passwords = {f"{user.upper()}_PASSWORD": password(user) for user in ROLES}
+    return merge(inherited | passwords, changes or {})
+
+
+def run(*args, folder, env=None, stdin="", check=True):
+    """Runs a command of the binary to its end, with no terminal to prompt on."""
+    done = subprocess.run(
+        [BINARY, *map(str, args)],
+        cwd=folder,
+        env=environment(env),
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=60,
+        start_new_session=True,
+    )
+    assert done.returncode == 0 or not check, done.stderr
+    return done
+
+
+def rows(connection, sql, parameters=None):
+    """Runs a statement on a DB-API connection and fetches its rows."""
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        return cursor.fetchall()
+
+
+class Gateway:
+    """`flightgate serve` in a folder, ready for clients.
+
+    `config` is merged over DEFAULTS into flightgate.toml. With `args`, they follow `serve` and no file is
+    written. `env` is added to the environment of the server and of `cli`.
+    """
+
+    def __init__(self, folder, config=None, *, env=None, args=None):
+        self.folder = Path(folder)
+        self.config_file = self.folder / "flightgate.toml"
+        self.env = env or {}
+        self.clients = []
+        if args is None:
+            (self.folder / "data").mkdir(parents=True, exist_ok=True)
+            self.rewrite(config)
+            args = ["--config", self.config_file]
+        # Beside the folder, so that it holds only what the server wrote.
+        self._stdout, self._stderr = (Path(f"{self.folder}.{name}") for name in ("stdout", "stderr"))
+        with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
+            self.process = subprocess.Popen(
+                [BINARY, "serve", *args],
+                cwd=self.folder,
+                env=environment(self.env),
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+            )
+        self.pid = self.process.pid
+        try:
+            wait_until(lambda: "Ready." in self.stdout or self.process.poll() is not None, timeout=60)
+            assert self.process.poll() is None, self.log
+        except BaseException:
+            self.process.kill()
+            raise
+        self.flight_url, self.flight_port = self._address("Flight SQL")
+        self.admin_url, self.admin_port = self._address("Admin")
+        self.mysql_url, self.mysql_port = self._address("MySQL")
+
+    def _address(self, door):
+        found = re.search(rf"^{door} +(\S+:(\d+))$", self.stdout, re.MULTILINE)
+        return (found[1], int(found[2])) if found else (None, None)
+
+    @property
+    def stdout(self):
+        return self._stdout.read_text()
+
+    @property
+    def log(self):
+        return self._stderr.read_text()
+
+    def rewrite(self, config):
+        """Replaces the configuration file by the defaults with these changes. It does not reload."""
+        self.config_file.write_text(configuration(config))
+
+    def adbc(self, user, *, db_kwargs=None, autocommit=True, **options):
+        login = {"username": user, "password": password(user)} if user else {}
+        connection = adbc_driver_flightsql.dbapi.connect(
+            self.flight_url, db_kwargs=login | (db_kwargs or {}), autocommit=autocommit, **options
+        )
+        self.clients.append(connection)
+        return connection
+
+    def flight(self, user=None, **options):
+        """A raw client, logged in if given a user. Leaving its `with` block closes the session."""
+        client = Flight(self.flight_url, **options)
+        self.clients.append(client.client)
+        return client.login(user, password(user)) if user else client
+
+    def cli(self, *args, user="admin", env=None, **options):
+        """Runs an operator's command against this gateway. It must succeed, unless `check=False`."""
+        login = {
+            "FLIGHTGATE_ADMIN": self.admin_url,
+            "FLIGHTGATE_USER": user,
+            "FLIGHTGATE_PASSWORD": password(user),
+        }
+        return run(*args, folder=self.folder, env=login | self.env | (env or {}), **options)
+
+    def sessions(self):
+        return json.loads(self.cli("sessions", "--json").stdout)
+
+    def status(self):
+        return json.loads(self.cli("status", "--json").stdout)
+
+    def assert_nothing_held(self, timeout=10):
+        """Teardown may outlast the call that began it, so this waits for it."""
+        deadline = time.monotonic() + timeout
+        while True:
+            status = self.status()
+            counts = status["held"] | {key: status[key] for key in ("sessions", "flight_sessions")}
+            counts |= {f"sessions of {user['name']}": user["sessions"] for user in status["users"]}
+            held = {name: count for name, count in counts.items() if count != 0}
+            if not held or time.monotonic() > deadline:
+                break
+            time.sleep(0.05)
+        assert held == {}
+
+    def stop(self):
+        """Sends SIGTERM and returns the exit code."""
+        self.process.terminate()
+        return self.process.wait(timeout=60)
+
+    def close(self):
+        """Ends the process whatever its state, and then the clients that a test left open."""
+        self.process.kill()
+        self.process.wait()
+        for client in self.clients:
+            with contextlib.suppress(Exception):
+                client.close()
