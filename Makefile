@@ -1,0 +1,41 @@
+# Every target uses the release profile, so that the dependencies are compiled once.
+
+PYTHON ?= python3
+VENV := target/venv
+TOOLS := $(VENV)/.installed
+CARGO_FLAGS := --release --locked
+
+# The build gets DuckDB's library from DUCKDB_LIB_DIR or with npm.
+ifeq ($(DUCKDB_LIB_DIR)$(shell command -v npm),)
+$(info No npm and no DUCKDB_LIB_DIR: using --features bundled. Compiling DuckDB takes about an hour.)
+CARGO_FLAGS += --features bundled
+endif
+
+# mypy checks the Python outside the tests.
+TYPED_PYTHON = $(shell git ls-files '*.py' ':!tests')
+SHELL_SCRIPTS = .ci/run $(shell git ls-files '*.sh')
+
+.PHONY: run build test lint
+
+run: build
+	target/release/flightgate serve --demo
+
+build:
+	cargo build $(CARGO_FLAGS)
+
+test: build $(TOOLS)
+	cargo test $(CARGO_FLAGS)
+	$(VENV)/bin/pytest
+
+lint: $(TOOLS)
+	cargo fmt --check
+	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(if $(TYPED_PYTHON),$(VENV)/bin/mypy $(TYPED_PYTHON))
+	$(VENV)/bin/shellcheck $(SHELL_SCRIPTS)
+
+$(TOOLS): tests/requirements.txt
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
