@@ -1,0 +1,1 @@
+"""Real database drivers behind one small interface."""
