@@ -14,6 +14,10 @@ endif
 # mypy checks the Python outside the tests.
 TYPED_PYTHON = $(shell git ls-files '*.py' ':!tests')
 SHELL_SCRIPTS = .ci/run $(shell git ls-files '*.sh')
+JAVA_SOURCES = $(shell git ls-files '*.java')
+GO_MODULE := tests/clients/go
+# The file of a jar that tests/clients/jdbc.py names, fetched if need be.
+jar = "$$(PYTHONPATH=tests $(VENV)/bin/python -c 'from clients import jdbc; print(jdbc.jar(jdbc.$(1)))')"
 
 .PHONY: run build test lint
 
@@ -34,6 +38,10 @@ lint: $(TOOLS)
 	$(VENV)/bin/ruff format --check
 	$(if $(TYPED_PYTHON),$(VENV)/bin/mypy $(TYPED_PYTHON))
 	$(VENV)/bin/shellcheck $(SHELL_SCRIPTS)
+	javac -Xlint:all -Werror -d target/classes -cp $(call jar,GSON) $(JAVA_SOURCES)
+	java -jar $(call jar,FORMATTER) --dry-run --set-exit-if-changed $(JAVA_SOURCES)
+	! gofmt -d $(GO_MODULE) | grep .
+	go vet -C $(GO_MODULE) ./...
 
 $(TOOLS): tests/requirements.txt
 	$(PYTHON) -m venv $(VENV)

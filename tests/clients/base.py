@@ -26,6 +26,15 @@ class Connection(ABC):
         """Runs a statement for many rows of parameters, as one batch."""
         raise NotImplementedError
 
+    def begin(self) -> None:
+        self.execute("BEGIN")
+
+    def commit(self) -> None:
+        self.execute("COMMIT")
+
+    def rollback(self) -> None:
+        self.execute("ROLLBACK")
+
     @abstractmethod
     def close(self) -> None: ...
 

@@ -16,7 +16,10 @@ class GoConnection(Connection):
         self._handle = bridge.request("open", driver=driver, dsn=dsn)
 
     def query(self, sql: str, parameters: Row = (), timeout: float = 0) -> list[Row]:
-        return [tuple(row) for row in self._call("query", sql=sql, parameters=to_wire(parameters), timeout=timeout)]
+        return [
+            tuple(row)
+            for row in self._call("query", sql=sql, parameters=to_wire(parameters), timeout=timeout)
+        ]
 
     def execute(self, sql: str, parameters: Row = ()) -> int:
         return int(self._call("execute", sql=sql, parameters=to_wire(parameters)))

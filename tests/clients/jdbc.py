@@ -20,16 +20,18 @@ FLIGHT_SQL = "org.apache.arrow:flight-sql-jdbc-driver:18.3.0"
 FLIGHT_SQL_15 = "org.apache.arrow:flight-sql-jdbc-driver:15.0.2"
 HIKARI = ["com.zaxxer:HikariCP:7.1.0", "org.slf4j:slf4j-api:2.0.17", "org.slf4j:slf4j-nop:2.0.17"]
 GSON = "com.google.code.gson:gson:2.15.0"
+FORMATTER = "com.google.googlejavaformat:google-java-format:1.28.0:jar:all-deps"
 JAVA = ["java", "--add-opens=java.base/java.nio=ALL-UNNAMED", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 
 
 def jar(coordinates: str) -> Path:
-    """The file of `group:artifact:version`, fetched once by Maven."""
-    _, artifact, version = coordinates.split(":")
-    path = TARGET / "jars" / f"{artifact}-{version}.jar"
+    """The file of `group:artifact:version[:jar:classifier]`, fetched once by Maven."""
+    parts = coordinates.split(":")
+    path = TARGET / "jars" / ("-".join(parts[1:3] + parts[4:]) + ".jar")
     if not path.exists():
-        fetch = ["mvn", "-B", "-q", "dependency:copy", f"-Dartifact={coordinates}", f"-DoutputDirectory={path.parent}"]
-        subprocess.run(fetch, check=True)
+        options = [f"-Dartifact={coordinates}", f"-DoutputDirectory={path.parent}"]
+        fetched = subprocess.run(["mvn", "-B", "dependency:copy", *options], capture_output=True, text=True)
+        assert fetched.returncode == 0, fetched.stdout
     return path
 
 
@@ -42,7 +44,9 @@ class Java:
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
-            sent = [{"object": each._target} if isinstance(each, Java) else to_wire(each) for each in arguments]
+            sent = [
+                {"object": each._target} if isinstance(each, Java) else to_wire(each) for each in arguments
+            ]
             match self._bridge.request("call", target=self._target, method=method, arguments=sent):
                 case {"object": int(handle)}:
                     return Java(self._bridge, handle)
@@ -125,7 +129,9 @@ class Jdbc:
     """A long-lived JVM whose class path holds the given jars: Maven coordinates, or files."""
 
     def __init__(self, classpath: Sequence[str | Path]) -> None:
-        jars = os.pathsep.join(str(jar(each) if isinstance(each, str) else each) for each in [GSON, *classpath])
+        jars = os.pathsep.join(
+            str(jar(each) if isinstance(each, str) else each) for each in [GSON, *classpath]
+        )
         self._bridge = Bridge([*JAVA, "-Duser.timezone=UTC", "-cp", jars, HERE / "java" / "Bridge.java"])
 
     def type(self, name: str) -> Java:
