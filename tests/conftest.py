@@ -1,17 +1,19 @@
+from contextlib import contextmanager
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Gateway  # noqa: E402 (its asserts are rewritten only if it is imported later)
+# The harness's asserts are rewritten only if it is imported after that line.
+from harness import Gateway  # noqa: E402
 
 
-@pytest.fixture
-def start(tmp_path_factory):
-    """Starts gateways, each in a folder of its own unless given one, and stops them after the test."""
+@contextmanager
+def gateways(folders):
     started = []
 
     def start(config=None, *, folder=None, **options):
-        started.append(Gateway(folder or tmp_path_factory.mktemp("gateway"), config, **options))
+        started.append(Gateway(folder or folders.mktemp("gateway"), config, **options))
         return started[-1]
 
     yield start
@@ -22,5 +24,19 @@ def start(tmp_path_factory):
 
 
 @pytest.fixture
+def start(tmp_path_factory):
+    """Starts gateways, each in a folder of its own unless given one, and stops them after the test."""
+    with gateways(tmp_path_factory) as start:
+        yield start
+
+
+@pytest.fixture
 def gateway(start):
     return start()
+
+
+@pytest.fixture(scope="module")
+def shared_gateway(tmp_path_factory):
+    """One gateway for all the tests of a file."""
+    with gateways(tmp_path_factory) as start:
+        yield start()

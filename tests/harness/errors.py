@@ -1,5 +1,6 @@
 """One way to expect a gRPC status, whichever driver reports it."""
 
+import re
 from contextlib import contextmanager
 
 import adbc_driver_manager
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import flight
 
+JAVA = {"TIMED_OUT": "DEADLINE_EXCEEDED", "UNAUTHORIZED": "PERMISSION_DENIED"}
 PYARROW = {
     flight.FlightCancelledError: "CANCELLED",
     flight.FlightInternalError: "INTERNAL",
@@ -23,6 +25,8 @@ PYARROW = {
 
 def status_of(error):
     """The name of the gRPC status behind a driver's error, or None if it does not tell."""
+    if java := re.search(r"FlightRuntimeException: ([A-Z_]+):", str(error)):
+        return JAVA.get(java[1], java[1])
     if isinstance(error, grpc.RpcError):
         return error.code().name
     if isinstance(error, adbc_driver_manager.Error):
@@ -30,7 +34,7 @@ def status_of(error):
     # pyarrow has no class for this status, and names it in the text.
     if "resource exhausted" in str(error).lower():
         return "RESOURCE_EXHAUSTED"
-    return PYARROW.get(type(error)) or getattr(error, "status", None)
+    return PYARROW.get(type(error)) or (error.__cause__ and status_of(error.__cause__))
 
 
 @contextmanager

@@ -67,8 +67,8 @@ class Flight:
         )
         return flight.FlightCallOptions(headers=authorization + self.headers, timeout=timeout)
 
-    def info(self, command):
-        return self.client.get_flight_info(descriptor(command), self.options())
+    def info(self, command, timeout=60):
+        return self.client.get_flight_info(descriptor(command), self.options(timeout))
 
     def ticket(self, command):
         (endpoint,) = self.info(command).endpoints

@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 import re
+import socket
 import subprocess
 import time
 from pathlib import Path
 
 import adbc_driver_flightsql.dbapi
+import psutil
 import tomli_w
 
 from .flight import Flight
@@ -24,6 +26,10 @@ DEFAULTS = {
         user: {"role": role, "password_env": f"{user.upper()}_PASSWORD"} for user, role in ROLES.items()
     },
 }
+
+# A port that is ours and refuses connections, so that no command falls back on a real gateway's address.
+NOBODY_LISTENS = socket.socket()
+NOBODY_LISTENS.bind(("127.0.0.1", 0))
 
 
 def password(user):
@@ -46,7 +52,8 @@ def configuration(changes=None):
 def environment(changes):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("FLIGHTGATE_")}
     passwords = {f"{user.upper()}_PASSWORD": password(user) for user in ROLES}
-    return merge(inherited | passwords, changes or {})
+    admin = {"FLIGHTGATE_ADMIN": f"http://127.0.0.1:{NOBODY_LISTENS.getsockname()[1]}"}
+    return merge(inherited | passwords | admin, changes or {})
 
 
 def run(*args, folder, env=None, stdin="", check=True):
@@ -151,6 +158,19 @@ class Gateway:
 
     def sessions(self):
         return json.loads(self.cli("sessions", "--json").stdout)
+
+    def session(self, session_id):
+        """That session's listing, or None once it has ended."""
+        return next((session for session in self.sessions() if session["id"] == session_id), None)
+
+    def wait_until_running(self, session_id):
+        """Returns the session's listing once it shows a statement."""
+        return wait_until(lambda: (session := self.session(session_id))["command"] == "Query" and session)
+
+    def assert_engine_stops(self, timeout=2):
+        """Waits for the process to stop using the processor."""
+        process = psutil.Process(self.pid)
+        wait_until(lambda: process.cpu_percent(interval=0.2) < 6, timeout)
 
     def status(self):
         return json.loads(self.cli("status", "--json").stdout)
