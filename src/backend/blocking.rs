@@ -1,0 +1,220 @@
+//! Runs a blocking engine's calls off the async threads, and interrupts them.
+//!
+//! A call borrows a thread from tokio's blocking pool, and an open result keeps that thread. An idle connection has
+//! none. Calls on one connection run in order, so a call that was abandoned still ends before the next one starts.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::TaskTracker;
+
+use super::{Batch, Context, Outcome, Rows};
+use crate::error::{Error, Result};
+use crate::stop::Stop;
+
+/// An interrupt aborts the open transaction, so a call inside one first gets this long to stop by itself.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// An interrupt that comes just before the engine starts is lost, so it is repeated.
+const INTERRUPT_EVERY: Duration = Duration::from_millis(50);
+
+pub type Interrupt = Arc<dyn Fn() + Send + Sync>;
+
+pub struct Worker<C> {
+    connection: Arc<tokio::sync::Mutex<Option<C>>>,
+    /// The latest call, which may still be stopping.
+    latest: std::sync::Weak<Job>,
+    tasks: TaskTracker,
+    pub in_transaction: bool,
+}
+
+/// One call, as its thread sees it.
+pub struct Job {
+    stop: Arc<Stop>,
+    abandoned: AtomicBool,
+    /// Emptied when the call ends. Interrupts are sent under this lock, so a late one cannot reach the next call.
+    running: Mutex<Running>,
+}
+
+enum Running {
+    Yes(Option<Interrupt>),
+    No,
+}
+
+impl Job {
+    /// Fails once the call should stop.
+    pub fn check(&self) -> Result<()> {
+        self.stop.check()?;
+        if self.abandoned.load(Relaxed) { Err(abandoned()) } else { Ok(()) }
+    }
+
+    /// Says how another thread can interrupt the engine.
+    pub fn interrupt_with(&self, interrupt: Interrupt) {
+        *self.running.lock() = Running::Yes(Some(interrupt));
+    }
+
+    /// Returns whether the call is still running.
+    fn interrupt(&self) -> bool {
+        let Running::Yes(interrupt) = &*self.running.lock() else { return false };
+        interrupt.iter().for_each(|interrupt| interrupt());
+        true
+    }
+
+    fn abandon(self: &Arc<Self>, patience: Duration, tasks: &TaskTracker) {
+        self.abandoned.store(true, Relaxed);
+        if self.running.try_lock().is_some_and(|running| matches!(*running, Running::No)) {
+            return;
+        }
+        let job = Arc::downgrade(self);
+        tasks.spawn(async move {
+            tokio::time::sleep(patience).await;
+            // Some drivers open a connection to send an interrupt.
+            while let Some(job) = job.upgrade()
+                && tokio::task::spawn_blocking(move || job.interrupt()).await.unwrap_or(false)
+            {
+                tokio::time::sleep(INTERRUPT_EVERY).await;
+            }
+        });
+    }
+}
+
+fn abandoned() -> Error {
+    Error::Cancelled("the statement was cancelled".into())
+}
+
+/// Abandons the call when dropped.
+struct Interest {
+    job: Arc<Job>,
+    patience: Duration,
+    tasks: TaskTracker,
+}
+
+impl Drop for Interest {
+    fn drop(&mut self) {
+        self.job.abandon(self.patience, &self.tasks);
+    }
+}
+
+/// Marks the call as ended, on a panic too.
+struct Ending(Arc<Job>);
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        *self.0.running.lock() = Running::No;
+    }
+}
+
+/// Where a call puts its rows.
+pub struct Sink {
+    started: Option<oneshot::Sender<SchemaRef>>,
+    batches: mpsc::Sender<RecordBatch>,
+}
+
+impl Sink {
+    /// Lets the caller go on while the rows are made. Only the first schema counts.
+    pub fn start(&mut self, schema: &SchemaRef) {
+        if let Some(started) = self.started.take() {
+            started.send(schema.clone()).ok();
+        }
+    }
+
+    /// Waits until the reader has room.
+    pub fn send(&mut self, batch: RecordBatch) -> Result<()> {
+        self.batches.blocking_send(batch).map_err(|_| abandoned())
+    }
+}
+
+impl<C: Send + 'static> Worker<C> {
+    pub fn new(connection: C, tasks: TaskTracker) -> Self {
+        let connection = Arc::new(tokio::sync::Mutex::new(Some(connection)));
+        Self { connection, latest: std::sync::Weak::new(), tasks, in_transaction: false }
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &mut self,
+        context: &Context,
+        call: impl FnOnce(&mut C, &Job) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (interest, outcome) = self.start(context, call).await?;
+        finish(interest, outcome).await
+    }
+
+    /// Runs a call that may give rows. If it never starts the sink, its outcome is the count that it returns.
+    pub async fn stream(
+        &mut self,
+        context: &Context,
+        call: impl FnOnce(&mut C, &Job, &mut Sink) -> Result<u64> + Send + 'static,
+    ) -> Result<Outcome> {
+        let (started, mut schema) = oneshot::channel();
+        let (batches, received) = mpsc::channel(1);
+        let mut sink = Sink { started: Some(started), batches };
+        let (interest, outcome) = self.start(context, move |connection, job| call(connection, job, &mut sink)).await?;
+        let schema = match context.stop.guard(async { Ok((&mut schema).await) }).await {
+            Ok(Ok(schema)) => schema,
+            _ => {
+                drop(received);
+                let count = finish(interest, outcome).await?;
+                return if schema.is_empty() { Ok(Outcome::Count(count)) } else { Err(context.stop.fired().await) };
+            }
+        };
+        // The rows are whole only if the call then ends well.
+        let batches = stream::try_unfold((received, interest, outcome), |(mut received, interest, outcome)| async {
+            match received.recv().await {
+                Some(batch) => Ok(Some((Batch::Decoded(batch), (received, interest, outcome)))),
+                None => finish(interest, outcome).await.map(|_| None),
+            }
+        });
+        Ok(Outcome::Rows(Rows { schema, batches: batches.boxed() }))
+    }
+
+    /// Interrupts what still runs, then drops the connection on a blocking thread.
+    pub async fn close(self) -> Result<()> {
+        if let Some(job) = self.latest.upgrade() {
+            job.abandon(Duration::ZERO, &self.tasks);
+        }
+        // A task of its own, so that the connection is still dropped there if the caller gives up on a stuck call.
+        let closing = self.tasks.spawn(async move {
+            let connection = self.connection.lock().await.take();
+            tokio::task::spawn_blocking(move || drop(connection)).await
+        });
+        Ok(closing.await??)
+    }
+
+    async fn start<T: Send + 'static>(
+        &mut self,
+        context: &Context,
+        call: impl FnOnce(&mut C, &Job) -> Result<T> + Send + 'static,
+    ) -> Result<(Interest, tokio::task::JoinHandle<Result<T>>)> {
+        let mut connection = context.stop.guard(async { Ok(self.connection.clone().lock_owned().await) }).await?;
+        let job = Job { stop: context.stop.clone(), abandoned: false.into(), running: Mutex::new(Running::Yes(None)) };
+        let job = Arc::new(job);
+        self.latest = Arc::downgrade(&job);
+        let ending = Ending(job.clone());
+        let outcome = self.tasks.spawn_blocking(move || {
+            // Declared in this order so that the call has ended before the next can take the connection.
+            let connection = connection.as_mut().expect("only `close` takes the connection");
+            let ending = ending;
+            ending.0.check()?;
+            // An interrupted engine reports an error of its own; the reason for stopping says more.
+            call(connection, &ending.0).map_err(|error| ending.0.stop.check().err().unwrap_or(error))
+        });
+        let patience = if self.in_transaction { PATIENCE } else { Duration::ZERO };
+        Ok((Interest { job, patience, tasks: self.tasks.clone() }, outcome))
+    }
+}
+
+/// Waits for the call's real outcome, also after telling it to stop.
+async fn finish<T>(interest: Interest, mut outcome: tokio::task::JoinHandle<Result<T>>) -> Result<T> {
+    tokio::select! {
+        biased;
+        outcome = &mut outcome => return outcome?,
+        _ = interest.job.stop.fired() => {}
+    }
+    drop(interest);
+    outcome.await?
+}

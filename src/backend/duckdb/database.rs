@@ -1,0 +1,185 @@
+//! Opens the database, runs the operator's set-up, and locks the engine.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use arrow_flight::sql::SqlInfo;
+use duckdb_neo::Parameters;
+use duckdb_neo::connection::Connection;
+use duckdb_neo::environment::{Environment, StorageLocation};
+use duckdb_neo::instance::{AttachBuilder, Instance, InstanceBuilder};
+use duckdb_neo::vector::Unknown;
+
+use super::gate::Gate;
+use super::{errand, scan};
+use crate::backend::metadata::Facts;
+use crate::config::DuckdbConfig;
+use crate::error::Result;
+use crate::sql::Dialect;
+
+/// What a session may still `SET` once the engine is locked. The gate keeps the change to that session.
+const SESSION_SETTINGS: &[&str] = &[
+    "Calendar",
+    "TimeZone",
+    "default_collation",
+    "default_null_order",
+    "default_order",
+    "enable_progress_bar",
+    "errors_as_json",
+    "explain_output",
+    "ieee_floating_point_ops",
+    "integer_division",
+    "order_by_non_integer_literal",
+    "pivot_limit",
+    "preserve_identifier_case",
+    "preserve_insertion_order",
+    "scalar_subquery_error_on_multiple_rows",
+    "schema",
+    "search_path",
+    "enable_progress_bar_print",
+];
+
+pub struct Database {
+    instance: Instance,
+    pub gate: Gate,
+    pub facts: Facts,
+    // After `instance`, so that both outlast it.
+    _spill: Spill,
+    _lock: Option<File>,
+}
+
+impl Database {
+    pub fn open(name: &str, config: &DuckdbConfig) -> anyhow::Result<Self> {
+        let setting = |key: &str| format!("backends.{name}.{key}");
+        let lock = config.file().map(lock_beside).transpose().with_context(|| setting("path"))?;
+        let spill = Spill::new(config);
+        let instance = InstanceBuilder::new()
+            .option("temp_directory", spill.0.to_string_lossy())
+            // Without it, some values change on their way to Arrow.
+            .option("arrow_lossless_conversion", "true")
+            .option("default_transaction_invalidation_policy", "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE")
+            .build(Environment::new()?)?;
+        let location = config
+            .file()
+            .map_or(StorageLocation::InMemory, |file| StorageLocation::OnDisk(file.to_string_lossy().into()));
+        instance.attach(AttachBuilder::new(location).make_default()).map_err(words).with_context(|| setting("path"))?;
+
+        let connection = instance.connect()?;
+        let run = |sql: &str| -> anyhow::Result<()> {
+            connection
+                .parse(sql)
+                .map_err(words)?
+                .try_for_each(|statement| connection.execute(statement?, Parameters::None).map(drop))
+                .map_err(words)
+        };
+        let text = |text: &str| Dialect::Duckdb.quote_text(text);
+        for (key, option, value) in [
+            ("memory_limit", "memory_limit", config.memory_limit.clone()),
+            ("threads", "threads", config.threads.map(|threads| threads.to_string())),
+            ("max_temp_size", "max_temp_directory_size", config.max_temp_size.clone()),
+        ] {
+            if let Some(value) = value {
+                run(&format!("SET GLOBAL {option} = {}", text(&value))).with_context(|| setting(key))?;
+            }
+        }
+        // A compiled-in DuckDB has no time zones without it.
+        let icu = cfg!(feature = "bundled").then_some("icu");
+        for extension in icu.into_iter().chain(config.extensions.iter().map(String::as_str)).map(text) {
+            let loaded =
+                run(&format!("LOAD {extension}")).or_else(|_| run(&format!("INSTALL {extension}; LOAD {extension}")));
+            loaded.with_context(|| setting("extensions"))?;
+        }
+        errand::register(&connection)?;
+        scan::register(&connection)?;
+        if let Some(sql) = &config.init_sql {
+            run(sql.expose()).with_context(|| setting("init_sql"))?;
+        }
+
+        let (gate, facts) = survey(&connection, config)?;
+        let list = |items: &mut dyn Iterator<Item = &str>| items.map(text).collect::<Vec<_>>().join(", ");
+        run(&format!(
+            "SET GLOBAL allowed_directories = [{}];
+             SET GLOBAL autoinstall_known_extensions = false;
+             SET GLOBAL autoload_known_extensions = false;
+             SET GLOBAL enable_external_access = false;
+             SET GLOBAL allowed_configs = [{}];
+             SET GLOBAL lock_configuration = true",
+            list(&mut config.allowed_paths.iter().map(String::as_str)),
+            list(&mut SESSION_SETTINGS.iter().copied()),
+        ))
+        .with_context(|| setting("allowed_paths"))?;
+        Ok(Self { instance, gate, facts, _spill: spill, _lock: lock })
+    }
+
+    pub fn connect(&self) -> Result<Connection> {
+        Ok(self.instance.connect()?)
+    }
+
+    pub fn checkpoint(&self) -> Result<()> {
+        self.connect()?.execute("CHECKPOINT", Parameters::None)?;
+        Ok(())
+    }
+}
+
+/// The engine's message without the SQL that it quotes, which may hold a secret.
+fn words(error: duckdb_neo::Error) -> anyhow::Error {
+    anyhow!("{}", error.message.split("\n\nLINE ").next().unwrap_or_default())
+}
+
+/// DuckDB's own lock is dropped as soon as any statement opens the database's file, so a second one is held beside it.
+fn lock_beside(database: &Path) -> anyhow::Result<File> {
+    let path = database.with_added_extension("lock");
+    let file = File::options().create(true).append(true).open(&path);
+    let file = file.with_context(|| format!("cannot create {}", path.display()))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            bail!("{} is locked: another gateway or backend has it open", database.display())
+        }
+        Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+    }
+}
+
+/// Where the engine spills. SQL may read this folder, so its name is random. The engine creates it at first need.
+struct Spill(PathBuf);
+
+impl Spill {
+    fn new(config: &DuckdbConfig) -> Self {
+        let beside = config.file().and_then(Path::parent).map(Path::to_owned);
+        let parent = config.temp_directory.clone().or(beside).unwrap_or_else(std::env::temp_dir);
+        Self(parent.join(format!("flightgate-spill-{:032x}", rand::random::<u128>())))
+    }
+}
+
+impl Drop for Spill {
+    fn drop(&mut self) {
+        fs::remove_dir_all(&self.0).ok();
+    }
+}
+
+/// Lists what the engine has, now that its extensions are loaded.
+fn survey(connection: &Connection, config: &DuckdbConfig) -> anyhow::Result<(Gate, Facts)> {
+    let mut result = connection.query(include_str!("survey.sql"), Parameters::None)?;
+    let chunk = result.next_chunk()?.context("the engine described nothing")?;
+    let list = |column| -> anyhow::Result<Vec<String>> {
+        let text: Option<String> = chunk.get_vector_at::<Unknown>(column)?.get_value_slow(0)?.get()?;
+        Ok(text.unwrap_or_default().split_whitespace().map(str::to_owned).collect())
+    };
+    let ids = [
+        SqlInfo::SqlKeywords,
+        SqlInfo::SqlNumericFunctions,
+        SqlInfo::SqlStringFunctions,
+        SqlInfo::SqlDatetimeFunctions,
+        SqlInfo::SqlSystemFunctions,
+    ];
+    let facts = Facts {
+        name: "DuckDB".into(),
+        version: list(1)?.concat(),
+        dialect: Dialect::Duckdb,
+        transactions: true,
+        ingest: true,
+        lists: ids.into_iter().zip(2..).map(|(id, column)| Ok((id, list(column)?))).collect::<anyhow::Result<_>>()?,
+    };
+    Ok((Gate::new(list(0)?, &config.allowed_functions), facts))
+}

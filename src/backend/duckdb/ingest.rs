@@ -1,0 +1,79 @@
+//! Bulk loads. Each is one statement over a stream, so the engine makes it atomic.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::Schema;
+use duckdb_neo::connection::IntoStatement;
+use duckdb_neo::error::DuckDBError;
+
+use super::run::Call;
+use super::scan::{self, INPUT};
+use crate::backend::{IfExists, Ingest, Namespace, Parameters, Rows};
+use crate::error::{Error, Result};
+use crate::sql::{Dialect, Statement, shapes};
+
+impl Call<'_> {
+    pub fn ingest(&self, target: &Ingest, rows: Rows) -> Result<u64> {
+        self.within_role(|| {
+            let table = self.full_name(target)?;
+            let exists = self.exists(&table)?;
+            target.check(exists)?;
+            let kind = if target.temporary { "TEMPORARY TABLE" } else { "TABLE" };
+            let head = match target.if_exists {
+                IfExists::Append if exists => format!("INSERT INTO {table} BY NAME"),
+                IfExists::Replace => format!("CREATE OR REPLACE {kind} {table} AS"),
+                _ => format!("CREATE {kind} {table} AS"),
+            };
+            self.load(&format!("{head} SELECT * FROM {INPUT}"), rows)
+        })
+    }
+
+    /// Runs a batch of a plain `INSERT … VALUES` as one statement. There is no outcome for any other statement.
+    pub fn insert_as_stream(&self, statement: &Statement, parameters: &Parameters) -> Option<Result<u64>> {
+        let tokens: Vec<_> = statement.tokens().collect();
+        let (head, columns) = shapes::plain_insert(&statement.text, &tokens).filter(|_| parameters.rows() > 1)?;
+        let columns: Vec<_> = columns.iter().map(|column| format!("p{column}")).collect();
+        // Drivers give parameters any names, or none.
+        let fields = parameters.0[0].schema_ref().fields().iter().enumerate();
+        let fields = fields.map(|(index, field)| field.as_ref().clone().with_name(format!("p{index}")));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let batches = parameters.0.iter().map(|batch| RecordBatch::try_new(schema.clone(), batch.columns().to_vec()));
+        Some(batches.collect::<Result<_, _>>().map_err(Error::from).and_then(|batches| {
+            self.load(
+                &format!("{head} SELECT {} FROM {INPUT}", columns.join(", ")),
+                Rows::from_batches(schema.clone(), batches),
+            )
+        }))
+    }
+
+    fn load(&self, sql: &str, rows: Rows) -> Result<u64> {
+        scan::with_input(rows, &self.context.stop, || self.query(sql, &[], &mut Vec::new()))
+    }
+
+    /// In full, so that a temporary table of the same name cannot stand in for the target.
+    fn full_name(&self, target: &Ingest) -> Result<String> {
+        let Namespace { catalog, schema } = match &target.namespace {
+            Namespace { catalog: None, schema: None } if target.temporary => {
+                Namespace { catalog: Some("temp".into()), schema: None }
+            }
+            _ if target.temporary => return Err(Error::Invalid("a temporary table takes no catalog or schema".into())),
+            Namespace { catalog: None, schema } => {
+                let current = self.namespace()?;
+                Namespace { catalog: current.catalog, schema: schema.clone().or(current.schema) }
+            }
+            given => given.clone(),
+        };
+        let parts = [catalog.as_deref().unwrap_or_default(), schema.as_deref().unwrap_or("main"), &target.table];
+        Ok(parts.map(|part| Dialect::Duckdb.quote_name(part)).join("."))
+    }
+
+    fn exists(&self, table: &str) -> Result<bool> {
+        let connection = &self.session.connection;
+        match format!("FROM {table}").into_statement(connection)?.bind(connection) {
+            Ok(_) => Ok(true),
+            Err(error) if error.code == DuckDBError::DatabaseCatalog => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! Describes and runs statements. Everything here blocks.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_schema::{DataType, Field, SchemaRef};
+use duckdb_neo::connection::{Connection, IntoStatement};
+use duckdb_neo::error::DuckDBError;
+use duckdb_neo::logical_type::{LogicalType, LogicalTypeID};
+use duckdb_neo::query_progress::{QueryProgress, QueryProgressTracker};
+use duckdb_neo::query_result::{ArrowQueryResult, ArrowResultStep, ResultType};
+use duckdb_neo::statement::Statement as Parsed;
+use duckdb_neo::value::Value;
+use duckdb_neo::vector::Unknown;
+use duckdb_neo::{Parameters as Values, QueryParameter};
+
+use super::database::Database;
+use super::{arrow, errand};
+use crate::backend::blocking::{Interrupt, Job, Sink};
+use crate::backend::{Context, Description, Parameters};
+use crate::config::Role;
+use crate::error::{Error, Result};
+use crate::sql::Statement;
+
+/// The engine sizes batches by rows alone. This many keeps wide rows within bounds, and narrow ones fast.
+const BATCH_ROWS: usize = 8192;
+
+pub struct Session {
+    pub connection: Connection,
+    interrupt: Interrupt,
+    pub database: Arc<Database>,
+}
+
+impl Session {
+    pub fn new(database: Arc<Database>) -> Result<Self> {
+        let connection = database.connect()?;
+        QueryProgressTracker::new(&connection)?;
+        let handle = connection.interrupt_handle();
+        Ok(Self { connection, interrupt: Arc::new(move || drop(handle.interrupt())), database })
+    }
+
+    /// Runs the gateway's own SQL, which gives no rows.
+    pub fn command(&self, sql: &str) -> Result<()> {
+        self.connection.execute(sql, Values::None)?;
+        Ok(())
+    }
+}
+
+/// What a result is handed to: its schema, then each batch.
+pub trait Receiver {
+    fn start(&mut self, schema: &SchemaRef);
+    fn send(&mut self, batch: RecordBatch) -> Result<()>;
+}
+
+impl Receiver for Sink {
+    fn start(&mut self, schema: &SchemaRef) {
+        Sink::start(self, schema);
+    }
+
+    fn send(&mut self, batch: RecordBatch) -> Result<()> {
+        Sink::send(self, batch)
+    }
+}
+
+impl Receiver for Vec<RecordBatch> {
+    fn start(&mut self, _: &SchemaRef) {}
+
+    fn send(&mut self, batch: RecordBatch) -> Result<()> {
+        self.push(batch);
+        Ok(())
+    }
+}
+
+/// One call on a session.
+pub struct Call<'a> {
+    pub session: &'a Session,
+    pub context: Context,
+    job: &'a Job,
+    in_transaction: bool,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(session: &'a Session, job: &'a Job, context: Context, in_transaction: bool) -> Self {
+        job.interrupt_with(session.interrupt.clone());
+        Self { session, context, job, in_transaction }
+    }
+
+    pub fn describe(&self, statement: &Statement) -> Result<Description> {
+        let connection = &self.session.connection;
+        let parsed = self.parse(statement)?;
+        let (columns, types) = match parsed.bind(connection) {
+            Ok(bound) => (bound.schema.get_all()?, bound.parameters.get_all()?),
+            Err(error) if error.code == DuckDBError::InputMetadataDeferred => return Ok(Description::default()),
+            Err(error) => return Err(error.into()),
+        };
+        let names: Vec<_> = parsed.parameter_names()?.into_iter().map(str::to_owned).collect();
+        errand::with_context(connection, move |context| {
+            let columns =
+                columns.iter().all(|(_, column)| is_known(column)).then(|| arrow::schema_of(context, &columns));
+            let parameter = |name: String| match types.iter().find(|(typed, found)| *typed == name && is_known(found)) {
+                Some(typed) => Ok(arrow::schema_of(context, std::slice::from_ref(typed))?.field(0).clone()),
+                None => Ok(Field::new(name, DataType::Null, true)),
+            };
+            let parameters = placeholders(names)?.into_iter().map(parameter).collect::<Result<_>>()?;
+            Ok(Description { columns: columns.transpose()?, parameters })
+        })
+    }
+
+    pub fn execute(&self, statement: &Statement, parameters: &Parameters, sink: &mut Sink) -> Result<u64> {
+        let parsed = self.parse(statement)?;
+        self.within_role(|| {
+            let mut discarded = Vec::new();
+            let receiver: &mut dyn Receiver = if statement.returns_rows { sink } else { &mut discarded };
+            if parameters.is_unbound() {
+                return self.run(&parsed, Values::None, receiver);
+            }
+            let columns = parameter_columns(&parsed, &parameters.0[0])?;
+            match self.insert_as_stream(statement, parameters) {
+                Some(outcome) => outcome,
+                None => self.run_each(&parsed, &columns, parameters, receiver),
+            }
+        })
+    }
+
+    /// Puts a reader's statement in a read-only transaction, unless the session has one open.
+    pub fn within_role<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.in_transaction || self.context.role > Role::Reader {
+            return work();
+        }
+        self.session.command("BEGIN READ ONLY")?;
+        let outcome = work();
+        // A late interrupt must not leave the transaction open.
+        self.job.interrupt_with(Arc::new(|| ()));
+        let ended = self.session.command(if outcome.is_ok() { "COMMIT" } else { "ROLLBACK" });
+        outcome.and_then(|value| ended.map(|()| value))
+    }
+
+    /// Runs the gateway's own SQL.
+    pub fn query(&self, sql: &str, values: &[&dyn QueryParameter], receiver: &mut dyn Receiver) -> Result<u64> {
+        self.run(&sql.into_statement(&self.session.connection)?, Values::Positional(values), receiver)
+    }
+
+    fn parse(&self, statement: &Statement) -> Result<Parsed<'a>> {
+        let connection = &self.session.connection;
+        let parsed = statement.text.as_str().into_statement(connection)?;
+        self.session.database.gate.check(connection, &parsed, self.context.role)?;
+        Ok(parsed)
+    }
+
+    fn run_each(
+        &self,
+        parsed: &Parsed,
+        columns: &[(&str, usize)],
+        parameters: &Parameters,
+        receiver: &mut dyn Receiver,
+    ) -> Result<u64> {
+        let mut receiver = SameSchema { receiver, schema: None };
+        let mut changed = 0;
+        for batch in parameters.0.iter().cloned() {
+            let import = move |context: &_| arrow::chunks(context, &batch.schema(), &[batch]);
+            for chunk in errand::with_context(&self.session.connection, import)? {
+                for row in 0..chunk.row_count()? {
+                    let value = |(_, column): &(_, usize)| chunk.get_vector_at::<Unknown>(*column)?.get_value_slow(row);
+                    let values = columns.iter().map(value).collect::<Result<Vec<Value>, _>>()?;
+                    let named: Vec<_> =
+                        columns.iter().zip(&values).map(|((name, _), value)| (*name, value as _)).collect();
+                    changed += self.run(parsed, Values::Named(&named), &mut receiver)?;
+                }
+            }
+        }
+        Ok(changed)
+    }
+
+    /// Returns the number of rows changed. Stopping between steps drops the result, which spares the transaction.
+    fn run(&self, parsed: &Parsed, values: Values, receiver: &mut dyn Receiver) -> Result<u64> {
+        let connection = &self.session.connection;
+        self.job.check()?;
+        let mut result = parsed.arrow_query(connection, values, Some(BATCH_ROWS))?;
+        let (mut shape, mut changed) = (None, 0);
+        let mut step = ArrowResultStep::Waiting;
+        for round in 0_u64.. {
+            if shape.is_none() {
+                shape = shape_of(&result)?;
+                if let Some((schema, ResultType::QueryResult)) = &shape {
+                    receiver.start(schema);
+                }
+            }
+            match (step, &shape) {
+                (ArrowResultStep::Finished, _) => break,
+                (ArrowResultStep::Canceled, _) => return Err(Error::Cancelled("the statement was interrupted".into())),
+                (ArrowResultStep::Array(array), Some((schema, kind))) => {
+                    let batch = arrow::batch_from_engine(array, schema)?;
+                    match batch.columns().first().and_then(|column| column.as_primitive_opt::<Int64Type>()) {
+                        _ if *kind == ResultType::QueryResult => receiver.send(batch)?,
+                        Some(count) => changed += count.iter().flatten().sum::<i64>().unsigned_abs(),
+                        None => {}
+                    }
+                }
+                _ if round > 0 => result.wait()?,
+                _ => {}
+            }
+            if let Some(progress) = QueryProgress::new(connection)? {
+                self.context.progress.set(progress.percentage as f32 / 100.0);
+            }
+            step = result.step()?;
+            // Outside a transaction any step may have committed, so only an interrupt can stop the statement.
+            if self.in_transaction {
+                self.job.check()?;
+            }
+        }
+        Ok(changed)
+    }
+}
+
+/// Unknown while a statement that expands into several, such as `PIVOT`, has not reached its last.
+fn shape_of(result: &ArrowQueryResult) -> Result<Option<(SchemaRef, ResultType)>> {
+    match result.schema() {
+        Ok(schema) => Ok(Some((arrow::schema_from_engine(schema)?, result.result_type()?))),
+        Err(error) if error.code == DuckDBError::InputMetadataDeferred => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn is_known(logical_type: &LogicalType) -> bool {
+    use LogicalTypeID::{Any, Invalid, SqlNull, Unknown};
+    let is_known_child =
+        |(_, child): &(String, Value)| child.get::<LogicalType>().ok().flatten().is_none_or(|child| is_known(&child));
+    logical_type.id().is_ok_and(|id| !matches!(id, Invalid | Unknown | Any | SqlNull))
+        && logical_type.get_params().is_ok_and(|children| children.iter().all(is_known_child))
+}
+
+/// The name of each position that a client fills. Numbered placeholders may leave gaps, as in `$1, $3`.
+fn placeholders(names: Vec<String>) -> Result<Vec<String>> {
+    const MAX_NUMBER: usize = u16::MAX as usize;
+    match names
+        .iter()
+        .map(|name| name.parse::<usize>().ok())
+        .collect::<Option<Vec<_>>>()
+        .and_then(|numbers| numbers.into_iter().max())
+    {
+        Some(last) if last > names.len().max(MAX_NUMBER) => {
+            Err(Error::TooLarge(format!("${last} is past ${MAX_NUMBER}")))
+        }
+        Some(last) => Ok((1..=last).map(|number| number.to_string()).collect()),
+        None => Ok(names),
+    }
+}
+
+/// Which column of `batch` fills each placeholder: by name if all are named alike, else by position.
+fn parameter_columns<'a>(parsed: &'a Parsed, batch: &RecordBatch) -> Result<Vec<(&'a str, usize)>> {
+    let names = parsed.parameter_names()?;
+    let positions = placeholders(names.iter().map(|name| (*name).to_owned()).collect())?;
+    if positions.len() != batch.num_columns() {
+        let (wanted, given) = (positions.len(), batch.num_columns());
+        return Err(Error::Invalid(format!("the statement takes {wanted} parameters, but {given} were bound")));
+    }
+    let schema = batch.schema();
+    let by_name =
+        |name: &&'a str| Some((*name, schema.index_of(name).ok().filter(|_| name.parse::<usize>().is_err())?));
+    let by_position = |(index, name): (usize, &&'a str)| {
+        (*name, name.parse().map_or(index, |number: usize| number.saturating_sub(1)))
+    };
+    Ok(names
+        .iter()
+        .map(by_name)
+        .collect::<Option<_>>()
+        .unwrap_or_else(|| names.iter().enumerate().map(by_position).collect()))
+}
+
+/// Joins the results of several runs, whose types can differ with their parameters' values, into one.
+struct SameSchema<'a> {
+    receiver: &'a mut dyn Receiver,
+    schema: Option<SchemaRef>,
+}
+
+impl Receiver for SameSchema<'_> {
+    fn start(&mut self, schema: &SchemaRef) {
+        self.receiver.start(self.schema.get_or_insert_with(|| schema.clone()));
+    }
+
+    fn send(&mut self, batch: RecordBatch) -> Result<()> {
+        let Some(schema) = self.schema.as_ref().filter(|schema| **schema != batch.schema()) else {
+            return self.receiver.send(batch);
+        };
+        let column = |(column, field): (&arrow_array::ArrayRef, &Arc<Field>)| match column {
+            _ if column.data_type() == field.data_type() => Ok(column.clone()),
+            _ if column.logical_null_count() == column.len() => {
+                Ok(arrow_array::new_null_array(field.data_type(), column.len()))
+            }
+            _ => Err(Error::Invalid(format!("the type of {:?} differs between parameter rows; cast it", field.name()))),
+        };
+        let columns = batch.columns().iter().zip(schema.fields()).map(column).collect::<Result<_>>()?;
+        self.receiver.send(RecordBatch::try_new(schema.clone(), columns)?)
+    }
+}

@@ -1,0 +1,95 @@
+//! The command line.
+
+mod client;
+mod output;
+mod serve;
+mod sessions;
+mod status;
+mod user;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::Config;
+
+/// An Arrow Flight SQL gateway with sessions, quotas and kill.
+#[derive(Parser)]
+#[command(version, after_help = client::ENVIRONMENT)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway
+    Serve(serve::Serve),
+    /// List the open sessions
+    Sessions(sessions::List),
+    /// End sessions, or cancel a statement
+    Kill(sessions::Kill),
+    /// Show quota use and the backends
+    Status(status::Status),
+    /// Change the users in the configuration file
+    User(user::User),
+    /// Test the configuration file
+    Check(ConfigPath),
+}
+
+#[derive(Args)]
+struct ConfigPath {
+    /// The configuration file
+    #[arg(long, short = 'f', global = true, value_name = "FILE", default_value = "flightgate.toml")]
+    config: PathBuf,
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let outcome = runtime(matches!(command, Command::Serve(_))).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        // A statement that is stuck in an engine must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("flightgate: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn runtime(serves: bool) -> Result<tokio::runtime::Runtime> {
+    let mut builder = if serves {
+        tokio::runtime::Builder::new_multi_thread()
+    } else {
+        tokio::runtime::Builder::new_current_thread()
+    };
+    // Each open result of a blocking engine keeps a thread, and DuckDB recurses deeply on nested SQL.
+    Ok(builder.max_blocking_threads(1 << 16).thread_stack_size(16 << 20).enable_all().build()?)
+}
+
+impl Command {
+    async fn run(self) -> Result<()> {
+        match self {
+            Self::Serve(command) => command.run().await,
+            Self::Sessions(command) => command.run().await,
+            Self::Kill(command) => command.run().await,
+            Self::Status(command) => command.run().await,
+            Self::User(command) => command.run(),
+            Self::Check(ConfigPath { config: file }) => {
+                let config = Config::load(&file)?;
+                output::line(format!(
+                    "{} is valid. Backends: {}. Users: {}.",
+                    file.display(),
+                    config.backends.len(),
+                    config.users.len()
+                ))
+            }
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The settings. `docs/configuration.md` describes each one.
+
+mod backend;
+pub mod edit;
+mod limits;
+mod load;
+pub mod starter;
+mod values;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+pub use backend::{Account, BackendConfig, DuckdbConfig, EngineConfig, Pooling};
+pub use limits::Limits;
+use serde::Deserialize;
+pub use values::{Role, Secret, Timeout};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: Listen,
+    pub limits: Limits,
+    pub log: Log,
+    pub backends: BTreeMap<String, BackendConfig>,
+    pub users: BTreeMap<String, UserConfig>,
+    /// The file that this was read from.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
+    /// Where relative paths start.
+    #[serde(skip)]
+    pub folder: PathBuf,
+    /// The files that no session may reach, beside `file`.
+    #[serde(skip)]
+    pub secret_files: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Listen {
+    #[serde(deserialize_with = "values::address")]
+    pub flight: SocketAddr,
+    #[serde(deserialize_with = "values::address")]
+    pub admin: SocketAddr,
+    #[serde(deserialize_with = "values::some_address")]
+    pub mysql: Option<SocketAddr>,
+    pub allow_plaintext: bool,
+}
+
+impl Default for Listen {
+    fn default() -> Self {
+        let loopback = |port| SocketAddr::from(([127, 0, 0, 1], port));
+        Self { flight: loopback(32010), admin: loopback(32011), mysql: None, allow_plaintext: false }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub format: LogFormat,
+    pub level: LogLevel,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    /// Adds a line for each statement.
+    Debug,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UserConfig {
+    pub password: Option<Secret>,
+    pub password_hash: Option<Secret>,
+    pub role: Role,
+    pub backends: Vec<String>,
+    pub roles: BTreeMap<String, Role>,
+    pub max_user_connections: Option<usize>,
+    pub max_user_running: Option<std::num::NonZeroUsize>,
+    pub wait_timeout: Option<Timeout>,
+    pub query_timeout: Option<Timeout>,
+    pub result_timeout: Option<Timeout>,
+    pub disconnected_timeout: Option<Timeout>,
+}
+
+impl Config {
+    pub fn flight_max_connections(&self) -> usize {
+        let all = self.limits.max_connections;
+        self.limits.flight_max_connections.unwrap_or(if self.listen.mysql.is_some() { all.div_ceil(2) } else { all })
+    }
+
+    /// A user's backends, the default first, each with the user's role there.
+    pub fn grants(&self, user: &UserConfig) -> Vec<(String, Role)> {
+        let only = self.backends.keys().filter(|_| user.backends.is_empty() && self.backends.len() == 1);
+        let role = |backend| user.roles.get(backend).copied().unwrap_or(user.role);
+        user.backends.iter().chain(only).map(|backend| (backend.clone(), role(backend))).collect()
+    }
+
+    /// Checks what no single value shows.
+    fn validate(&self) -> anyhow::Result<()> {
+        let Listen { flight, admin, mysql, allow_plaintext } = self.listen;
+        for (key, address) in [("flight", Some(flight)), ("admin", Some(admin)), ("mysql", mysql)] {
+            if let Some(address) = address.filter(|address| !address.ip().is_loopback() && !allow_plaintext) {
+                bail!("listen.{key}: {address} is beyond loopback, so it needs listen.allow_plaintext = true");
+            }
+        }
+        ensure!(!self.backends.is_empty(), "backends: there is none; add a table such as [backends.local]");
+        for (name, backend) in &self.backends {
+            if let EngineConfig::Duckdb(duckdb) = &backend.engine {
+                self.validate_paths(duckdb).with_context(|| format!("backends.{name}.allowed_paths"))?;
+            }
+        }
+        self.users.iter().try_for_each(|(name, user)| self.validate_user(name, user))
+    }
+
+    fn validate_paths(&self, duckdb: &DuckdbConfig) -> anyhow::Result<()> {
+        let databases = self.backends.values().filter_map(|backend| match &backend.engine {
+            EngineConfig::Duckdb(other) if other != duckdb => other.file(),
+            _ => None,
+        });
+        let private: Vec<&Path> =
+            self.file.iter().chain(&self.secret_files).map(PathBuf::as_path).chain(databases).collect();
+        for folder in duckdb.allowed_folders() {
+            if let Some(file) = private.iter().find(|file| load::resolve(&self.folder, file).starts_with(folder)) {
+                bail!("{} holds {}, which sessions must not reach", folder.display(), file.display());
+            }
+        }
+        Ok(())
+    }
+
+    fn validate_user(&self, name: &str, user: &UserConfig) -> anyhow::Result<()> {
+        ensure!(!name.is_empty() && !name.contains(':'), "users.{name}: a name cannot be empty or hold a colon");
+        let grants = self.grants(user);
+        ensure!(!grants.is_empty(), "users.{name}.backends: there are several backends, so list this user's");
+        if let Some(other) = user.roles.keys().find(|key| !grants.iter().any(|(backend, _)| backend == *key)) {
+            bail!("users.{name}.roles.{other}: that is not one of this user's backends");
+        }
+        let mut needs_password = false;
+        for (backend, role) in &grants {
+            let config = self.backends.get(backend);
+            let config = config.with_context(|| format!("users.{name}.backends: there is no backend {backend:?}"))?;
+            config.account(backend, name, *role).with_context(|| format!("users.{name}"))?;
+            needs_password |= !config.is_passthrough();
+        }
+        match (&user.password, &user.password_hash) {
+            (Some(_), Some(_)) => bail!("users.{name}: give a password or a password_hash, not both"),
+            (None, None) if needs_password => bail!("users.{name}: needs password_hash, password_env or password_file"),
+            (Some(password), _) if password.expose().is_empty() => bail!("users.{name}: the password is empty"),
+            (_, Some(hash)) if !crate::auth::is_password_hash(hash.expose()) => {
+                bail!("users.{name}.password_hash: this is no Argon2 hash; `flightgate user passwd {name}` makes one")
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The configuration in force, with its users and backends. It never changes: a reload replaces it whole.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use tokio_util::task::TaskTracker;
+
+use crate::auth::User;
+use crate::backend::Backend;
+use crate::config::{Account, Config, Role};
+use crate::error::{Error, Result};
+use crate::gauge::Held;
+
+pub struct Directory {
+    pub config: Config,
+    pub users: HashMap<String, Arc<User>>,
+    pub backends: BTreeMap<String, Arc<Backend>>,
+}
+
+impl Directory {
+    /// A name that `previous` has keeps its identity. A backend whose settings are the same is kept as it is.
+    pub async fn build(
+        config: Config,
+        previous: Option<&Self>,
+        held: &Held,
+        tasks: &TaskTracker,
+    ) -> anyhow::Result<Self> {
+        let mut backends = BTreeMap::new();
+        for (name, settings) in &config.backends {
+            let backend = match previous.and_then(|previous| previous.backends.get(name)) {
+                Some(old) if old.config == *settings => old.clone(),
+                old => Arc::new(Backend::open(name, settings, old.map(Arc::as_ref), held, tasks).await?),
+            };
+            backends.insert(name.clone(), backend);
+        }
+        Ok(Self::new(config, backends, previous))
+    }
+
+    pub fn new(config: Config, backends: BTreeMap<String, Arc<Backend>>, previous: Option<&Self>) -> Self {
+        let users = config.users.iter().map(|(name, own)| {
+            let old = previous.and_then(|previous| previous.users.get(name));
+            (name.clone(), Arc::new(User::new(name, own, &config, old.map(Arc::as_ref))))
+        });
+        Self { users: users.collect(), backends, config }
+    }
+
+    /// What `user` may do on the backend that it names, or on its default one.
+    pub fn access(&self, user: &Arc<User>, backend: Option<&str>) -> Result<Access> {
+        let name = backend.or(user.grants.first().map(|(name, _)| name.as_str())).unwrap_or_default();
+        let backend = self.backends.get(name).ok_or_else(|| not_granted(user, name))?;
+        let access = Access { user: user.clone(), backend: backend.clone() };
+        access.grant()?;
+        Ok(access)
+    }
+
+    /// What became of `access`. There is none if its user or its backend was removed.
+    pub fn successor(&self, access: &Access) -> Result<Access, Removed> {
+        let user = self.users.get(&access.user.name).filter(|user| user.id == access.user.id).ok_or(Removed::User)?;
+        let backend = self.backends.get(&access.backend.name).filter(|backend| backend.id == access.backend.id);
+        Ok(Access { user: user.clone(), backend: backend.ok_or(Removed::Backend)?.clone() })
+    }
+}
+
+pub enum Removed {
+    User,
+    Backend,
+}
+
+/// A user on a backend.
+#[derive(Clone)]
+pub struct Access {
+    pub user: Arc<User>,
+    pub backend: Arc<Backend>,
+}
+
+impl Access {
+    /// The user's role and upstream account. This fails once a reload has taken the grant away.
+    pub fn grant(&self) -> Result<(Role, &Account)> {
+        let Self { user, backend } = self;
+        let role = user.role_on(&backend.name).ok_or_else(|| not_granted(user, &backend.name))?;
+        Ok((role, backend.config.account(&backend.name, &user.name, role)?))
+    }
+}
+
+fn not_granted(user: &User, backend: &str) -> Error {
+    let granted: Vec<_> = user.grants.iter().map(|(name, _)| name.as_str()).collect();
+    Error::Denied(format!(
+        "{} has no grant on the backend {backend:?}; its backends are: {}",
+        user.name,
+        granted.join(", ")
+    ))
+}

@@ -1,0 +1,78 @@
+//! DoGet: writes `FlightData` messages around a result's own buffers.
+
+use std::time::Duration;
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use bytes::{Bytes, BytesMut};
+use futures::stream::{self, StreamExt, TryStreamExt};
+use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len};
+
+use super::wire::{self, Response};
+use crate::error::Result;
+use crate::ipc::{self, Encoder, Message};
+use crate::session::Caller;
+use crate::statement::{Cursor, Ticket};
+
+/// Proxies drop a stream that stays quiet for long.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+/// Each piece becomes an HTTP/2 frame, so smaller ones are worth copying together.
+const OWN_PIECE: usize = 16 << 10;
+
+const DATA_HEADER: u32 = 2;
+const DATA_BODY: u32 = 1000;
+
+pub fn stream(caller: &Caller, ticket: &arrow_flight::Ticket) -> Result<Response> {
+    let Cursor { schema, encoded_schema, messages } = caller.fetch(Ticket::parse(&ticket.ticket)?)?;
+    let first = Message { header: encoded_schema.slice(ipc::PREFIX..), body: Vec::new(), rows: 0 };
+    let rest = stream::unfold((messages, schema), |(mut messages, schema)| async {
+        loop {
+            let next = match tokio::time::timeout(HEARTBEAT, messages.next()).await {
+                Ok(next) => next?,
+                Err(_) => match empty_batch(&schema) {
+                    Some(empty) => Ok(empty),
+                    None => continue,
+                },
+            };
+            return Some((next, (messages, schema)));
+        }
+    });
+    let messages = stream::iter([Ok(first)]).chain(rest);
+    Ok(wire::respond(messages.and_then(|message| async { Ok(stream::iter(frame(message)?).map(Ok)) }).try_flatten()))
+}
+
+/// None for a schema with dictionaries, which an empty batch would replace.
+fn empty_batch(schema: &SchemaRef) -> Option<Message> {
+    let messages = Encoder::new(schema).ok()?.encode(&RecordBatch::new_empty(schema.clone())).ok()?;
+    <[Message; 1]>::try_from(messages).ok().map(|[empty]| empty)
+}
+
+fn frame(message: Message) -> Result<Vec<Bytes>> {
+    let field_len = |tag, length: usize| key_len(tag) + encoded_len_varint(length as u64) + length;
+    let start_field = |buffer: &mut BytesMut, tag, length: usize| {
+        encode_key(tag, WireType::LengthDelimited, buffer);
+        encode_varint(length as u64, buffer);
+    };
+    let (header_len, body_len) = (message.header.len(), message.body_len());
+    let mut buffer = BytesMut::with_capacity(32 + header_len + body_len.min(OWN_PIECE));
+    wire::put_prefix(
+        &mut buffer,
+        field_len(DATA_HEADER, header_len) + if body_len > 0 { field_len(DATA_BODY, body_len) } else { 0 },
+    )?;
+    start_field(&mut buffer, DATA_HEADER, header_len);
+    buffer.extend_from_slice(&message.header);
+    if body_len > 0 {
+        start_field(&mut buffer, DATA_BODY, body_len);
+    }
+    let mut pieces = Vec::new();
+    for piece in message.body {
+        if piece.len() < OWN_PIECE {
+            buffer.extend_from_slice(&piece);
+        } else {
+            pieces.extend([buffer.split().freeze(), piece]);
+        }
+    }
+    pieces.push(buffer.freeze());
+    pieces.retain(|piece| !piece.is_empty());
+    Ok(pieces)
+}

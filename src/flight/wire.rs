@@ -1,0 +1,125 @@
+//! gRPC's framing of requests and replies.
+
+use std::convert::Infallible;
+
+use arrow_flight::sql::{Any, ProstMessageExt};
+use bytes::{BufMut, Bytes, BytesMut};
+use bytesize::ByteSize;
+use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
+use http::HeaderMap;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Incoming;
+use prost::Message;
+use tonic::codec::Codec;
+use tonic::{Code, Status, Streaming};
+use tonic_prost::ProstCodec;
+
+use crate::config::Limits;
+use crate::error::{Error, Result};
+
+pub type Response = http::Response<tonic::body::Body>;
+
+/// A request's body, not yet read.
+pub struct Body {
+    incoming: Incoming,
+    max_sql_size: ByteSize,
+    max_message_size: ByteSize,
+}
+
+impl Body {
+    pub fn new(incoming: Incoming, limits: &Limits) -> Self {
+        Self { incoming, max_sql_size: limits.max_sql_size, max_message_size: limits.max_message_size }
+    }
+
+    /// The one message of a call that carries no data.
+    pub async fn message<T: Message + Default + 'static>(self) -> Result<T> {
+        const WRAPPING: u64 = 64 << 10;
+        let limit = self.max_sql_size;
+        let mut messages = self.read(limit, WRAPPING, "max_sql_size");
+        match (messages.try_next().await?, messages.try_next().await?) {
+            (Some(message), None) => Ok(message),
+            _ => Err(Error::Invalid("this call takes exactly one message".into())),
+        }
+    }
+
+    /// The messages of an upload.
+    pub fn messages<T: Message + Default + 'static>(self) -> BoxStream<'static, Result<T>> {
+        let limit = self.max_message_size;
+        self.read(limit, 0, "max_message_size")
+    }
+
+    /// Reads to the end, and keeps nothing.
+    pub async fn discard(mut self) {
+        while let Some(Ok(_)) = self.incoming.frame().await {}
+    }
+
+    fn read<T: Message + Default + 'static>(
+        self,
+        limit: ByteSize,
+        slack: u64,
+        setting: &'static str,
+    ) -> BoxStream<'static, Result<T>> {
+        // Left to itself, tonic takes a cancelled upload for a complete one.
+        let body = self.incoming.map_err(|_| Status::aborted(""));
+        let most = usize::try_from(limit.as_u64().saturating_add(slack)).ok();
+        let messages = Streaming::new_request(ProstCodec::<(), T>::default().decoder(), body, None, most);
+        let explain = move |status: Status| match status.code() {
+            Code::Aborted => Error::Cancelled("the request was cut off before its end".into()),
+            Code::OutOfRange => Error::TooLarge(format!("a message is larger than {limit} (limits.{setting})")),
+            _ => Error::Invalid(format!("the request is malformed: {}", status.message())),
+        };
+        messages.map_err(explain).boxed()
+    }
+}
+
+pub fn decode<T: Message + Default>(bytes: Bytes) -> Result<T> {
+    T::decode(bytes).map_err(|error| Error::Invalid(format!("the request is malformed: {error}")))
+}
+
+/// Decodes a Flight SQL message that is wrapped in an `Any`.
+pub fn unpack<T: ProstMessageExt>(bytes: Bytes) -> Result<T> {
+    decode::<Any>(bytes)?.unpack()?.ok_or_else(|| Error::Invalid(format!("expected a {}", T::type_url())))
+}
+
+pub fn pack(message: &impl ProstMessageExt) -> Bytes {
+    message.as_any().encode_to_vec().into()
+}
+
+/// Starts a message of `length` bytes.
+pub fn put_prefix(buffer: &mut BytesMut, length: usize) -> Result<()> {
+    let length = i32::try_from(length).map_err(|_| Error::TooLarge("a row is larger than gRPC's 2 GiB".into()))?;
+    buffer.put_u8(0);
+    buffer.put_i32(length);
+    Ok(())
+}
+
+pub fn reply(message: &impl Message) -> Response {
+    replies([message].map(Message::encode_to_vec))
+}
+
+pub fn replies(messages: impl IntoIterator<Item = Vec<u8>>) -> Response {
+    let mut buffer = BytesMut::new();
+    let framed = messages
+        .into_iter()
+        .try_for_each(|message| put_prefix(&mut buffer, message.len()).map(|()| buffer.extend_from_slice(&message)));
+    respond(stream::iter([framed.map(|()| buffer.freeze())]))
+}
+
+/// Sends `bytes`, then the status: that of the first error, or success.
+pub fn respond(bytes: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Response {
+    let frames = stream::unfold(Some(Box::pin(bytes)), |bytes| async {
+        let mut bytes = bytes?;
+        let status = match bytes.next().await {
+            Some(Ok(data)) => return Some((Frame::data(data), Some(bytes))),
+            Some(Err(error)) => error.into(),
+            None => Status::ok(""),
+        };
+        let mut trailers = HeaderMap::new();
+        status.add_header(&mut trailers).ok()?;
+        Some((Frame::trailers(trailers), None))
+    });
+    let mut response = Response::new(tonic::body::Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>))));
+    response.headers_mut().insert(http::header::CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
+    response
+}

@@ -1,0 +1,116 @@
+//! Arrow IPC messages, kept as lists of buffers so that a result's bytes are not copied on their way out.
+
+use std::collections::{HashMap, VecDeque};
+
+use arrow_array::RecordBatch;
+use arrow_buffer::Buffer;
+use arrow_flight::{IpcMessage, SchemaAsIpc};
+use arrow_ipc::MessageHeader;
+use arrow_ipc::writer::{IpcWriteOptions, StreamEncoder};
+use arrow_schema::{Schema, SchemaRef};
+use bytes::{Buf, Bytes};
+
+use crate::error::{Error, Result};
+
+/// The continuation marker and the header's length, which precede each message of an IPC stream.
+pub const PREFIX: usize = 8;
+
+/// One record batch or dictionary.
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub header: Bytes,
+    pub body: Vec<Bytes>,
+    pub rows: usize,
+}
+
+impl Message {
+    pub fn body_len(&self) -> usize {
+        self.body.iter().map(Bytes::len).sum()
+    }
+
+    pub fn size(&self) -> usize {
+        self.header.len() + self.body_len()
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        parse(&self.header)
+            .is_ok_and(|header| header.header_as_record_batch().is_some_and(|b| b.compression().is_some()))
+    }
+
+    /// Decodes a record batch whose schema has no dictionary.
+    pub fn decode(&self, schema: &SchemaRef) -> Result<RecordBatch> {
+        let header = parse(&self.header)?;
+        let batch = header.header_as_record_batch().ok_or_else(|| Error::Invalid("expected a record batch".into()))?;
+        let body = Buffer::from(join(&self.body));
+        Ok(arrow_ipc::reader::read_record_batch(
+            &body,
+            batch,
+            schema.clone(),
+            &HashMap::new(),
+            None,
+            &header.version(),
+        )?)
+    }
+}
+
+/// A schema as Flight carries it outside a stream: `PREFIX`, then the header.
+pub fn encode_schema(schema: &Schema) -> Result<Bytes> {
+    Ok(IpcMessage::try_from(SchemaAsIpc::new(schema, &IpcWriteOptions::default()))?.0)
+}
+
+pub struct Encoder(StreamEncoder);
+
+impl Encoder {
+    pub fn new(schema: &Schema) -> Result<Self> {
+        let options = IpcWriteOptions::try_new(8, false, arrow_ipc::MetadataVersion::V5)?;
+        Ok(Self(StreamEncoder::try_new_with_options(schema, options)?))
+    }
+
+    /// The dictionaries that have changed, then the batch.
+    pub fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<Message>> {
+        let mut stream: VecDeque<Bytes> = self.0.encode(batch)?.into_iter().map(Bytes::from).collect();
+        stream.retain(|piece| !piece.is_empty());
+        let mut messages = Vec::with_capacity(1);
+        while !stream.is_empty() {
+            let length = join(&take(&mut stream, PREFIX)).split_off(4).get_u32_le();
+            let header = join(&take(&mut stream, length as usize));
+            let parsed = parse(&header)?;
+            if parsed.header_type() != MessageHeader::Schema {
+                let rows = parsed.header_as_record_batch().map_or(0, |batch| batch.length() as usize);
+                let body = take(&mut stream, parsed.bodyLength() as usize);
+                messages.push(Message { header, body, rows });
+            }
+        }
+        Ok(messages)
+    }
+}
+
+pub fn parse(header: &[u8]) -> Result<arrow_ipc::Message<'_>> {
+    arrow_ipc::root_as_message(header).map_err(|error| Error::Invalid(format!("malformed Arrow message: {error}")))
+}
+
+fn take(stream: &mut VecDeque<Bytes>, mut length: usize) -> Vec<Bytes> {
+    let mut pieces = Vec::new();
+    while length > 0
+        && let Some(mut piece) = stream.pop_front()
+    {
+        if piece.len() > length {
+            stream.push_front(piece.split_off(length));
+        }
+        length -= piece.len();
+        pieces.push(piece);
+    }
+    pieces
+}
+
+fn join(pieces: &[Bytes]) -> Bytes {
+    match pieces {
+        [whole] => whole.clone(),
+        _ => pieces.concat().into(),
+    }
+}
+
+/// The bytes that a batch's rows take, without the rest of any buffer that they share.
+pub fn data_size(batch: &RecordBatch) -> usize {
+    batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok()).sum()
+}

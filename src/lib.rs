@@ -1,0 +1,25 @@
+//! Flightgate: an Arrow Flight SQL gateway with one pool of sessions.
+//!
+//! The doors (`flight`, `admin`) decode calls and encode replies. The core (`auth`, `session`, `statement`) holds all
+//! policy. `backend` runs SQL. `docs/architecture.md` shows how they fit together.
+
+mod admin;
+mod auth;
+mod backend;
+pub mod cli;
+mod config;
+mod directory;
+mod error;
+mod flight;
+mod gateway;
+mod gauge;
+mod grpc;
+mod ipc;
+mod net;
+mod proto;
+mod server;
+mod session;
+mod sql;
+mod statement;
+mod stop;
+mod telemetry;

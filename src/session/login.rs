@@ -1,0 +1,133 @@
+//! From credentials to an open session.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Link, Options, Protocol, Session, State, Token, keeper};
+use crate::auth::{Credentials, Login};
+use crate::backend::Lease;
+use crate::config::Account;
+use crate::directory::Access;
+use crate::error::{Error, Result};
+use crate::gateway::Gateway;
+use crate::statement::Lane;
+
+/// How a client came in.
+pub struct Arrival<'a> {
+    pub protocol: Protocol,
+    pub link: &'a Link,
+    pub host: SocketAddr,
+    /// The driver's name for itself.
+    pub client: &'a str,
+    pub backend: Option<&'a str>,
+}
+
+impl Gateway {
+    /// Opens a session that lasts until it is ended.
+    pub async fn log_in(self: &Arc<Self>, credentials: &Credentials, arrival: &Arrival<'_>) -> Result<Arc<Session>> {
+        self.open_session(credentials, arrival, false).await
+    }
+
+    pub(super) async fn open_session(
+        self: &Arc<Self>,
+        credentials: &Credentials,
+        arrival: &Arrival<'_>,
+        is_tentative: bool,
+    ) -> Result<Arc<Session>> {
+        let opened = async {
+            loop {
+                let (login, access, lease) = self.check(credentials, arrival).await?;
+                if let Some(session) = self.admit(&login, access, lease, arrival, is_tentative)? {
+                    return Ok(session);
+                }
+            }
+        };
+        opened.await.inspect_err(|error| self.refused(credentials, arrival.host, error))
+    }
+
+    /// Records a login that failed.
+    pub fn refused(&self, credentials: &Credentials, host: SocketAddr, error: &Error) {
+        // An unknown name may be a password typed into the wrong field.
+        let user = match credentials {
+            Credentials::Password { user, .. } if self.directory().users.contains_key(user) => Some(user.as_str()),
+            _ => None,
+        };
+        self.telemetry.session_refused(user, host, error);
+    }
+
+    /// Checks the credentials here and, for a passthrough backend, upstream too.
+    async fn check(&self, credentials: &Credentials, arrival: &Arrival<'_>) -> Result<(Login, Access, Option<Lease>)> {
+        let (directory, from) = (self.directory(), arrival.host.ip());
+        if let Credentials::Password { user, .. } = credentials
+            && let Some(user) = directory.users.get(user).filter(|user| !user.has_password()).cloned()
+            && let Ok(access) = directory.access(&user, arrival.backend)
+            && access.backend.config.is_passthrough()
+        {
+            let (login, lease) = self.auth.delegate(directory, user, from, pass_through(credentials, &access)).await?;
+            return Ok((login, access, Some(lease)));
+        }
+        let login = self.auth.verify(directory, credentials, from).await?;
+        let access = login.directory().access(login.user(), arrival.backend)?;
+        let is_passthrough = access.backend.config.is_passthrough();
+        let lease = if is_passthrough { Some(pass_through(credentials, &access).await?) } else { None };
+        Ok((login, access, lease))
+    }
+
+    fn admit(
+        self: &Arc<Self>,
+        login: &Login,
+        access: Access,
+        lease: Option<Lease>,
+        arrival: &Arrival,
+        is_tentative: bool,
+    ) -> Result<Option<Arc<Session>>> {
+        const CLIENT_LENGTH: usize = 100;
+        let (token, lane) = (Token::mint(), Lane::new(lease.map(|lease| (access.clone(), lease))));
+        let client = arrival.client[..arrival.client.floor_char_boundary(CLIENT_LENGTH)].into();
+        let build = |id, users_disconnected| Session {
+            id,
+            token,
+            protocol: arrival.protocol,
+            host: arrival.host,
+            client,
+            gateway: self.clone(),
+            lane,
+            holdings: Mutex::default(),
+            bytes: 0.into(),
+            state: Mutex::new(State {
+                access,
+                ending: None,
+                calls: 0,
+                last_active: Instant::now(),
+                links: 0,
+                disconnected: None,
+                users_disconnected,
+                is_tentative,
+                options: Options::default(),
+                transaction_since: None,
+            }),
+            changed: tokio::sync::Notify::new(),
+        };
+        let session = self.pool.open(login, arrival.protocol, || self.directory(), build)?;
+        if let Some(session) = &session {
+            arrival.link.attach(session);
+            self.telemetry.session_opened(session);
+            self.tasks.spawn(keeper::keep(session.clone(), self.held.sessions.add(1)));
+        }
+        Ok(session)
+    }
+}
+
+async fn pass_through(credentials: &Credentials, access: &Access) -> Result<Lease> {
+    let login = match credentials.clone() {
+        Credentials::Password { user, password } => {
+            Account { username: Some(user), password: Some(password), ..Account::default() }
+        }
+        Credentials::Bearer(token) => Account { token: Some(token), ..Account::default() },
+    };
+    let lease = Box::pin(access.backend.leases.log_in(&login)).await;
+    lease.map_err(|error| if matches!(error, Error::BadLogin(_)) { Error::wrong_password() } else { error })
+}

@@ -1,0 +1,137 @@
+//! Prepared statements. They live in the gateway as SQL, so they see today's tables, on whichever lease is at hand.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use futures::TryStreamExt;
+
+use super::record::{Record, Subject};
+use super::turn::Turn;
+use super::{Handle, Request, control, portable};
+use crate::backend::{Description, Parameters, Rows};
+use crate::error::{Error, Result};
+use crate::gauge::Share;
+use crate::session::Caller;
+use crate::sql::{Kind, Script};
+
+pub struct Prepared {
+    request: Request,
+    runs: u32,
+    /// The bytes of its SQL and parameters.
+    pub size: usize,
+    /// When it was last used, on its session's own clock.
+    pub used: u64,
+    _held: Share,
+}
+
+impl Prepared {
+    /// A JDBC `Statement` prepares its SQL, runs it once, and forgets the handle.
+    pub fn looks_leaked(&self) -> bool {
+        self.runs == 1 && !self.request.script.last().has_parameters
+    }
+}
+
+/// What a statement takes and gives.
+pub struct Signature {
+    /// Absent for an update. A placeholder column where only running the statement would tell.
+    pub columns: Option<SchemaRef>,
+    pub parameters: SchemaRef,
+}
+
+/// JDBC takes an empty schema for an update.
+pub(super) fn placeholder() -> SchemaRef {
+    Arc::new(Schema::new(vec![Field::new("unknown", DataType::Utf8, true)]))
+}
+
+impl Caller {
+    pub async fn prepare(&self, request: Request) -> Result<(Handle, Signature)> {
+        let signature = self.describe(&request.script).await?;
+        let handle = Handle::random();
+        let prepared = Prepared {
+            size: request.script.size(),
+            request: Request { origin: Some(handle), ..request },
+            runs: 0,
+            used: 0,
+            _held: self.gateway.held.prepared_statements.add(1),
+        };
+        self.holdings.lock().put_prepared(handle, prepared, &self.gateway.directory().config.limits)?;
+        Ok((handle, signature))
+    }
+
+    /// Learns a script's signature. Nothing is run.
+    pub async fn describe(&self, script: &Script) -> Result<Signature> {
+        let last = script.last();
+        let description = match &last.kind {
+            Kind::Control(control) => Description { columns: control::columns(control), parameters: Vec::new() },
+            // A script's last statement may need what its first makes.
+            _ if script.single().is_none() || !(last.returns_rows || last.has_parameters) => Description::default(),
+            _ => {
+                let statement = last.clone();
+                let describe = |mut turn: Turn| async move { turn.describe(statement).await };
+                self.in_turn(Subject::Prepare(script.clone()), None, describe).await?
+            }
+        };
+        let columns = last.returns_rows.then(|| description.columns.unwrap_or_else(placeholder));
+        Ok(Signature {
+            columns: columns.map(|columns| portable::schema(&columns, self.native_types())),
+            parameters: Arc::new(Schema::new(
+                description.parameters.iter().map(portable::parameter).collect::<Vec<_>>(),
+            )),
+        })
+    }
+
+    /// Sets the parameters of the statement's next runs. Rows without columns change nothing.
+    pub async fn bind(&self, handle: Handle, rows: Rows) -> Result<()> {
+        self.holdings.lock().prepared(handle)?;
+        let directory = self.gateway.directory();
+        let limits = &directory.config.limits;
+        let schema = rows.schema.clone();
+        let (mut batches, mut size) = (Vec::new(), 0);
+        let mut stream = rows.decoded();
+        // With a record, a kill also ends an upload that has stalled.
+        let record = Record::open(self, Subject::Quiet, None);
+        while let Some(batch) = record.running.stop.guard(stream.try_next()).await? {
+            size += crate::ipc::data_size(&batch);
+            if size as u64 > limits.max_parameters_size.as_u64() {
+                let limit = limits.max_parameters_size;
+                return Err(Error::TooLarge(format!("the parameters exceed {limit} (limits.max_parameters_size)")));
+            }
+            batches.push(batch);
+        }
+        if schema.fields().is_empty() {
+            return Ok(());
+        }
+        if batches.is_empty() {
+            batches.push(RecordBatch::new_empty(schema));
+        }
+        let mut holdings = self.holdings.lock();
+        holdings.prepared(handle)?;
+        let Some(mut prepared) = holdings.take_prepared(handle) else { return Ok(()) };
+        prepared.size = prepared.request.script.size() + size;
+        prepared.request.parameters = Parameters(batches.into());
+        holdings.put_prepared(handle, prepared, limits)
+    }
+
+    /// The prepared statement with its bound parameters, to be run once more.
+    pub fn prepared_request(&self, handle: Handle) -> Result<Request> {
+        let is_tentative = self.is_tentative();
+        let mut holdings = self.holdings.lock();
+        let prepared = holdings.prepared(handle)?;
+        prepared.runs = prepared.runs.saturating_add(1);
+        // Drivers reuse a handle across commits, so it runs in whichever transaction is open.
+        let transaction = prepared.request.transaction.filter(|_| is_tentative);
+        Ok(Request { transaction, ..prepared.request.clone() })
+    }
+
+    pub fn prepared_script(&self, handle: Handle) -> Result<Script> {
+        Ok(self.holdings.lock().prepared(handle)?.request.script.clone())
+    }
+
+    /// An unknown handle is no error: ADBC breaks a cursor whose close fails.
+    pub fn close_prepared(&self, handle: Handle) {
+        let mut holdings = self.holdings.lock();
+        holdings.take_prepared(handle);
+        holdings.orphan(handle);
+    }
+}

@@ -1,0 +1,208 @@
+//! Limits how many statements run, on each backend and for each user. The rest wait, and users take turns.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::auth::UserId;
+use crate::backend::BackendId;
+use crate::config::Limits;
+use crate::directory::Access;
+use crate::error::{Error, Result};
+
+#[derive(Default)]
+pub struct Queue(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    /// Neither map has an entry for somebody with nothing running or waiting.
+    users: HashMap<UserId, UserLoad>,
+    backends: HashMap<BackendId, usize>,
+    paused: HashSet<BackendId>,
+    /// Oldest first. None of them could run now.
+    waiting: Vec<Waiter>,
+    tick: u64,
+}
+
+#[derive(Default)]
+struct UserLoad {
+    running: usize,
+    waiting: usize,
+    last_served: u64,
+}
+
+struct Waiter {
+    id: u64,
+    claim: Claim,
+    wake: oneshot::Sender<()>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Claim {
+    user: UserId,
+    backend: BackendId,
+    user_limit: usize,
+    backend_limit: usize,
+    /// Without one, it waits only while the backend is paused.
+    takes_slot: bool,
+}
+
+impl Claim {
+    pub fn new(Access { user, backend }: &Access, takes_slot: bool) -> Self {
+        Self {
+            user: user.id,
+            backend: backend.id,
+            user_limit: user.max_running,
+            backend_limit: backend.config.max_running(),
+            takes_slot,
+        }
+    }
+}
+
+/// A place in the queue, and then the running slot. Dropping it gives up either.
+pub struct Place {
+    state: Arc<Mutex<State>>,
+    claim: Claim,
+    /// Set if it ever had to wait.
+    waiter: Option<u64>,
+}
+
+impl Place {
+    pub fn has_slot(&self) -> bool {
+        self.claim.takes_slot
+    }
+}
+
+pub struct Load {
+    pub running: usize,
+    pub queued: usize,
+    pub paused: bool,
+}
+
+impl Queue {
+    /// `queued` is set if the statement has to wait.
+    pub(super) async fn enter(&self, claim: Claim, limits: &Limits, queued: &AtomicBool) -> Result<Place> {
+        let (place, woken) = {
+            let mut state = self.0.lock();
+            if state.can_run(&claim) {
+                state.start(&claim);
+                return Ok(Place { state: self.0.clone(), claim, waiter: None });
+            }
+            if state.users.get(&claim.user).map_or(0, |load| load.waiting) >= limits.max_user_queued {
+                let most = limits.max_user_queued;
+                return Err(Error::Busy(format!(
+                    "this user already has {most} statements waiting (limits.max_user_queued)"
+                )));
+            }
+            state.tick += 1;
+            let (id, (wake, woken)) = (state.tick, oneshot::channel());
+            state.users.entry(claim.user).or_default().waiting += 1;
+            state.waiting.push(Waiter { id, claim, wake });
+            (Place { state: self.0.clone(), claim, waiter: Some(id) }, woken)
+        };
+        queued.store(true, Relaxed);
+        match tokio::time::timeout(limits.queue_timeout.duration(), woken).await {
+            Ok(_) => Ok(place),
+            Err(_) => Err(Error::TimedOut(format!(
+                "the statement waited in the queue for {} (limits.queue_timeout)",
+                limits.queue_timeout
+            ))),
+        }
+    }
+
+    /// Counts a result that its reader has let go on. It does not wait, or one slow statement would stall each batch.
+    pub(super) fn resume(&self, claim: Claim) -> Place {
+        self.0.lock().start(&claim);
+        Place { state: self.0.clone(), claim, waiter: None }
+    }
+
+    #[cfg_attr(not(test), expect(dead_code, reason = "pause calls it"))]
+    pub fn set_paused(&self, backend: BackendId, paused: bool) {
+        let mut state = self.0.lock();
+        if paused {
+            state.paused.insert(backend);
+        } else {
+            state.paused.remove(&backend);
+            state.wake();
+        }
+    }
+
+    pub fn load(&self, backend: BackendId) -> Load {
+        let state = self.0.lock();
+        Load {
+            running: state.backends.get(&backend).copied().unwrap_or(0),
+            queued: state.waiting.iter().filter(|waiter| waiter.claim.backend == backend).count(),
+            paused: state.paused.contains(&backend),
+        }
+    }
+}
+
+impl State {
+    fn can_run(&self, claim: &Claim) -> bool {
+        let has_room = || {
+            self.users.get(&claim.user).is_none_or(|load| load.running < claim.user_limit)
+                && self.backends.get(&claim.backend).is_none_or(|running| *running < claim.backend_limit)
+        };
+        !self.paused.contains(&claim.backend) && (!claim.takes_slot || has_room())
+    }
+
+    fn start(&mut self, claim: &Claim) {
+        if claim.takes_slot {
+            self.tick += 1;
+            let load = self.users.entry(claim.user).or_default();
+            load.running += 1;
+            load.last_served = self.tick;
+            *self.backends.entry(claim.backend).or_default() += 1;
+        }
+    }
+
+    fn finish(&mut self, claim: &Claim) {
+        self.change_user(claim.user, |load| load.running -= 1);
+        match self.backends.get_mut(&claim.backend) {
+            Some(running) if *running > 1 => *running -= 1,
+            _ => drop(self.backends.remove(&claim.backend)),
+        }
+        self.wake();
+    }
+
+    /// Starts whoever can run: first the user with the least running, then the one served longest ago.
+    fn wake(&mut self) {
+        loop {
+            let ready = self.waiting.iter().enumerate().filter(|(_, waiter)| self.can_run(&waiter.claim));
+            let next = ready.min_by_key(|(_, waiter)| {
+                self.users.get(&waiter.claim.user).map(|load| (load.running, load.last_served))
+            });
+            let Some((index, _)) = next else { return };
+            self.start(&self.waiting[index].claim.clone());
+            self.remove_waiter(index).wake.send(()).ok();
+        }
+    }
+
+    fn remove_waiter(&mut self, index: usize) -> Waiter {
+        let waiter = self.waiting.remove(index);
+        self.change_user(waiter.claim.user, |load| load.waiting -= 1);
+        waiter
+    }
+
+    fn change_user(&mut self, user: UserId, change: impl FnOnce(&mut UserLoad)) {
+        let load = self.users.entry(user).or_default();
+        change(load);
+        if load.running + load.waiting == 0 {
+            self.users.remove(&user);
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut state = self.state.lock();
+        match self.waiter.and_then(|id| state.waiting.binary_search_by_key(&id, |waiter| waiter.id).ok()) {
+            Some(index) => drop(state.remove_waiter(index)),
+            None if self.claim.takes_slot => state.finish(&self.claim),
+            None => {}
+        }
+    }
+}

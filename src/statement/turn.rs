@@ -1,0 +1,347 @@
+//! A statement's turn in its session's lane: the one place that calls a backend.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::Instant;
+
+use super::lane::Line;
+use super::queue::{Claim, Place};
+use super::record::{Record, Subject};
+use super::{Handle, control};
+use crate::backend::metadata::Facts;
+use crate::backend::{Connection, Context, Description, Ingest, Outcome, Parameters, Rows};
+use crate::config::{Role, Timeout};
+use crate::directory::Access;
+use crate::error::{Error, Result};
+use crate::session::{Caller, Session};
+use crate::sql::{Kind, Residue, Statement, TimeoutName};
+use crate::stop::Stop;
+
+/// How long a write that was told to stop has to say whether it took effect.
+const WRITE_GRACE: Duration = Duration::from_secs(1);
+
+impl Caller {
+    /// Runs `work` when the session's earlier statements are out of the way. It runs in a task of its own, so a call
+    /// that is dropped stops it in good order, and a panic fails only this call.
+    pub(super) async fn in_turn<T, F>(
+        &self,
+        subject: Subject,
+        origin: Option<Handle>,
+        work: impl FnOnce(Turn) -> F,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let record = Record::open(self, subject, origin);
+        let stop = record.running.stop.clone();
+        let mut interest = StopOnDrop(Some(&stop));
+        let line = stop.guard(self.lane.enter()).await.inspect_err(|error| record.finish(Some(error)))?;
+        let work = AssertUnwindSafe(Box::pin(work(Turn::new(record.clone(), line)))).catch_unwind();
+        let outcome = self.gateway.tasks.spawn(async move {
+            let panicked =
+                |_| Err(Error::Internal("the statement failed inside the gateway; its log has the cause".into()));
+            work.await.unwrap_or_else(panicked).inspect_err(|error| {
+                record.finish(Some(error));
+                record.running.stop.fire(error.clone());
+            })
+        });
+        let outcome = outcome.await?;
+        interest.0 = None;
+        outcome
+    }
+}
+
+struct StopOnDrop<'a>(Option<&'a Stop>);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        if let Some(stop) = self.0 {
+            stop.fire(Error::Cancelled("the client dropped the call".into()));
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Admission {
+    /// One of the backend's running slots.
+    Slot,
+    /// For short steps, which wait only while the backend is paused.
+    Unpaused,
+}
+
+pub struct Turn {
+    place: Option<Place>,
+    pub(super) line: OwnedMutexGuard<Line>,
+    record: Arc<Record>,
+    pub(super) access: Access,
+    pub(super) clock: Clock,
+    /// A call was left before its end, so the backend may still be at it.
+    unfinished: bool,
+}
+
+/// `query_timeout`, which runs only while the statement waits for its backend.
+pub struct Clock {
+    stop: Arc<Stop>,
+    limit: Timeout,
+    spent: Duration,
+}
+
+impl Clock {
+    /// Runs `work` until the statement is stopped or its time is up, and then for `grace` more.
+    pub async fn run<T>(&mut self, grace: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.stop.check()?;
+        let (mut work, start) = (std::pin::pin!(work), Instant::now());
+        let left = self.limit.duration().saturating_sub(self.spent);
+        if !left.is_zero() {
+            tokio::select! {
+                biased;
+                outcome = &mut work => {
+                    self.spent += start.elapsed();
+                    return outcome;
+                }
+                _ = self.stop.fired() => {}
+                () = tokio::time::sleep(left) => {}
+            }
+        }
+        self.stop.fire(Error::TimedOut(format!("the statement ran for longer than {} (query_timeout)", self.limit)));
+        if !grace.is_zero()
+            && let Ok(Ok(value)) = tokio::time::timeout(grace, work).await
+        {
+            return Ok(value);
+        }
+        Err(self.stop.fired().await)
+    }
+}
+
+impl Turn {
+    fn new(record: Arc<Record>, line: OwnedMutexGuard<Line>) -> Self {
+        let (session, stop) = (&record.session, record.running.stop.clone());
+        let clock = Clock { stop, limit: session.timeout(TimeoutName::Query), spent: Duration::ZERO };
+        Self { place: None, line, access: session.access(), clock, unfinished: false, record }
+    }
+
+    pub fn session(&self) -> &Arc<Session> {
+        &self.record.session
+    }
+
+    pub fn record(&self) -> &Arc<Record> {
+        &self.record
+    }
+
+    /// Runs one statement of any kind.
+    pub async fn statement(&mut self, statement: &Arc<Statement>, parameters: Parameters) -> Result<Outcome> {
+        match &statement.kind {
+            Kind::Control(control) => {
+                let batch = control::run(self.session(), control)?;
+                self.clock.limit = self.session().timeout(TimeoutName::Query);
+                return Ok(batch.map_or(Outcome::Count(0), |batch| Outcome::Rows(batch.into())));
+            }
+            Kind::Transaction(step) => return self.transaction_statement(step).await.map(|()| Outcome::Count(0)),
+            _ if !parameters.is_unbound() && parameters.rows() == 0 => return self.run_for_no_rows(statement).await,
+            _ => {}
+        }
+        self.admit(Admission::Slot).await?;
+        let is_read = statement.kind == Kind::Read;
+        self.join_transaction(is_read).await?;
+        self.line.pinned |= statement.residue != Residue::None;
+        let own = statement.clone();
+        let outcome = self
+            .call(!is_read, |connection, context| {
+                async move { connection.execute(&own, parameters, context).await }.boxed()
+            })
+            .await?;
+        self.unfinished = matches!(outcome, Outcome::Rows(_));
+        if statement.residue == Residue::Certain
+            && !self.unfinished
+            && statement.tokens().next().is_some_and(|verb| verb.is("USE"))
+        {
+            self.note_namespace().await;
+        }
+        Ok(outcome)
+    }
+
+    pub async fn describe(&mut self, statement: Arc<Statement>) -> Result<Description> {
+        self.admit(Admission::Unpaused).await?;
+        self.call(false, |connection, context| async move { connection.describe(&statement, context).await }.boxed())
+            .await
+    }
+
+    /// A statement runs once for each row of its parameters, so for none it gives an empty outcome.
+    async fn run_for_no_rows(&mut self, statement: &Arc<Statement>) -> Result<Outcome> {
+        if !statement.returns_rows {
+            return Ok(Outcome::Count(0));
+        }
+        let columns = self.describe(statement.clone()).await?.columns;
+        Ok(Outcome::Rows(Rows::from_batches(columns.unwrap_or_else(super::prepared::placeholder), Vec::new())))
+    }
+
+    pub async fn ingest(&mut self, target: Ingest, rows: Rows) -> Result<u64> {
+        self.admit(Admission::Slot).await?;
+        self.join_transaction(false).await?;
+        self.line.pinned |= target.temporary;
+        let count = self.call(true, |connection, context| connection.ingest(target, rows, context)).await?;
+        self.record.running.add_rows(count);
+        Ok(count)
+    }
+
+    /// Asks for rows without changing anything.
+    pub async fn rows(
+        &mut self,
+        ask: impl for<'a> FnOnce(&'a mut dyn Connection, &'a Context) -> BoxFuture<'a, Result<Rows>>,
+    ) -> Result<Rows> {
+        let rows = self.call(false, ask).await?;
+        self.unfinished = true;
+        Ok(rows)
+    }
+
+    /// Reads a result to its end, and counts its rows.
+    pub async fn drain(&mut self, rows: Rows) -> Result<u64> {
+        let count = self.clock.run(WRITE_GRACE, rows.drain()).await;
+        self.call_ended(count.is_ok(), true);
+        count
+    }
+
+    pub async fn facts(&mut self) -> Result<Arc<Facts>> {
+        let leases = self.access.backend.leases.clone();
+        if leases.facts().is_none() {
+            self.admit(Admission::Unpaused).await?;
+        }
+        leases.facts().cloned().ok_or_else(|| Error::Internal("the backend did not describe itself".into()))
+    }
+
+    /// Calls the backend, once `admit` has given the turn a lease.
+    pub async fn call<T>(
+        &mut self,
+        is_write: bool,
+        call: impl for<'a> FnOnce(&'a mut dyn Connection, &'a Context) -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        let running = &self.record.running;
+        let context =
+            Context { role: self.access.grant()?.0, stop: running.stop.clone(), progress: running.progress.clone() };
+        let lease = self.line.lease.as_mut().ok_or_else(|| Error::Internal("a call has no lease".into()))?;
+        running.stop.check()?;
+        self.unfinished = true;
+        let grace = if is_write { WRITE_GRACE } else { Duration::ZERO };
+        let outcome = self.clock.run(grace, call(lease.connection(), &context)).await;
+        self.call_ended(outcome.is_ok(), is_write);
+        outcome
+    }
+
+    /// Notes how a call, or the reading of its rows, came out.
+    pub fn call_ended(&mut self, succeeded: bool, is_write: bool) {
+        self.unfinished = !succeeded && self.clock.stop.check().is_err();
+        if self.unfinished && is_write {
+            self.line.transaction.abort("a write in it was stopped part-way");
+        } else if !succeeded {
+            self.line.transaction.doubt();
+        }
+    }
+
+    /// Waits in the queue, and takes a lease.
+    pub async fn admit(&mut self, admission: Admission) -> Result<()> {
+        self.bind()?;
+        self.line.loss.take().map_or(Ok(()), Err)?;
+        if self.place.as_ref().is_some_and(|place| place.has_slot() || admission == Admission::Unpaused)
+            && self.line.lease.is_some()
+        {
+            return Ok(());
+        }
+        let stop = self.clock.stop.clone();
+        let admitted = stop.guard(self.wait_for_lease(admission)).await;
+        self.record.running.queued.store(false, Relaxed);
+        admitted
+    }
+
+    /// Brings the line up to date with the settings, and with the state of its lease.
+    pub(super) fn bind(&mut self) -> Result<()> {
+        self.notice_loss();
+        self.line.bind(&self.access, &self.record.session)
+    }
+
+    async fn wait_for_lease(&mut self, admission: Admission) -> Result<()> {
+        self.wait_for_place(admission).await?;
+        if self.line.lease.is_some() {
+            return Ok(());
+        }
+        let backend = &self.access.backend;
+        if backend.config.is_passthrough() {
+            return Err(Error::Unavailable(format!(
+                "this session's login to the backend {} is gone; log in again",
+                backend.name
+            )));
+        }
+        let Line { binding: Some((_, tenancy)), namespace, .. } = &*self.line else {
+            return Err(Error::Internal("a call has no backend".into()));
+        };
+        let turn = match tenancy.try_turn() {
+            Some(turn) => turn,
+            None => {
+                // The leases are held by transactions, which may need this slot in order to finish.
+                self.place = None;
+                self.record.running.queued.store(true, Relaxed);
+                tenancy.wait_for_turn().await?
+            }
+        };
+        // The service account's refusal is not the client's.
+        let refused = |error| if let Error::BadLogin(cause) = error { Error::Unavailable(cause) } else { error };
+        self.line.lease = Some(tenancy.lease(turn, namespace).await.map_err(refused)?);
+        if self.place.is_none() {
+            self.wait_for_place(admission).await?;
+        }
+        Ok(())
+    }
+
+    async fn wait_for_place(&mut self, admission: Admission) -> Result<()> {
+        self.place = None;
+        let gateway = &self.record.session.gateway;
+        let claim = Claim::new(&self.access, admission == Admission::Slot);
+        self.place =
+            Some(gateway.queue.enter(claim, &gateway.directory().config.limits, &self.record.running.queued).await?);
+        Ok(())
+    }
+
+    /// Gives up the running slot while `wait` waits for a reader, and takes it back without queueing again.
+    pub async fn without_slot<T>(&mut self, wait: impl Future<Output = T>) -> T {
+        self.place = None;
+        let outcome = wait.await;
+        self.place = Some(self.record.session.gateway.queue.resume(Claim::new(&self.access, true)));
+        outcome
+    }
+
+    pub(super) fn trusted_context(&self) -> Context {
+        Context { role: self.access.grant().map_or(Role::Reader, |(role, _)| role), ..Context::trusted() }
+    }
+
+    fn notice_loss(&mut self) {
+        if self.line.lease.as_ref().is_some_and(|lease| lease.is_lost()) {
+            self.line.lose(&format!("the session on the backend {} was lost", self.access.backend.name));
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.notice_loss();
+        let line = &mut *self.line;
+        if line.transaction.has_begun() && !line.transaction.is_open() {
+            line.lose("a batch failed inside the gateway");
+        } else if self.unfinished {
+            line.transaction.doubt();
+        }
+        // A lease whose call was left unfinished is closed, so that nothing late can reach its next user.
+        if !line.holds_state()
+            && let Some(lease) = line.lease.take().filter(|_| !self.unfinished)
+            && let Some((_, tenancy)) = &line.binding
+        {
+            tenancy.give_back(lease);
+        }
+        self.record.session.set_transaction_since(line.transaction.since());
+    }
+}
