@@ -77,8 +77,13 @@ class Flight:
     def get(self, ticket, timeout=60):
         return self.client.do_get(ticket, self.options(timeout))
 
+    def fetch(self, ticket, timeout=60):
+        # Not `read_all`, which turns the status CANCELLED into a KeyboardInterrupt.
+        stream = self.get(ticket, timeout)
+        return pa.Table.from_batches([chunk.data for chunk in stream], stream.schema)
+
     def table(self, command):
-        return self.get(self.ticket(command)).read_all()
+        return self.fetch(self.ticket(command))
 
     def rows(self, command):
         return list(zip(*(column.to_pylist() for column in self.table(command).columns), strict=True))
