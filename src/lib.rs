@@ -23,3 +23,10 @@ mod sql;
 mod statement;
 mod stop;
 mod telemetry;
+
+/// Property tests use one fixed seed, so that a failure can be repeated.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(32010);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,6 +1,8 @@
 //! What runs SQL: the traits that each kind of backend implements, and the leases that share out its sessions.
 
 mod blocking;
+#[cfg(test)]
+pub mod double;
 mod duckdb;
 mod lease;
 pub mod metadata;
