@@ -10,9 +10,11 @@ use crate::backend::Backend;
 use crate::config::{Account, Config, Role};
 use crate::error::{Error, Result};
 use crate::gauge::Held;
+use crate::net::tls::Tls;
 
 pub struct Directory {
     pub config: Config,
+    pub tls: Option<Tls>,
     pub users: HashMap<String, Arc<User>>,
     pub backends: BTreeMap<String, Arc<Backend>>,
 }
@@ -25,6 +27,11 @@ impl Directory {
         held: &Held,
         tasks: &TaskTracker,
     ) -> anyhow::Result<Self> {
+        let tls = config.tls.as_ref().map(Tls::load).transpose()?;
+        anyhow::ensure!(
+            previous.is_none_or(|previous| previous.tls.is_some() == tls.is_some()),
+            "tls: turning it on or off needs a restart"
+        );
         let mut backends = BTreeMap::new();
         for (name, settings) in &config.backends {
             let backend = match previous.and_then(|previous| previous.backends.get(name)) {
@@ -33,7 +40,7 @@ impl Directory {
             };
             backends.insert(name.clone(), backend);
         }
-        Ok(Self::new(config, backends, previous))
+        Ok(Self { tls, ..Self::new(config, backends, previous) })
     }
 
     pub fn new(config: Config, backends: BTreeMap<String, Arc<Backend>>, previous: Option<&Self>) -> Self {
@@ -41,7 +48,7 @@ impl Directory {
             let old = previous.and_then(|previous| previous.users.get(name));
             (name.clone(), Arc::new(User::new(name, own, &config, old.map(Arc::as_ref))))
         });
-        Self { users: users.collect(), backends, config }
+        Self { users: users.collect(), backends, config, tls: None }
     }
 
     /// What `user` may do on the backend that it names, or on its default one.

@@ -19,17 +19,19 @@ pub type Health = HealthServer<HealthService>;
 pub struct Addresses {
     pub flight: SocketAddr,
     pub admin: SocketAddr,
+    pub has_tls: bool,
 }
 
 /// Serves until SIGTERM or SIGINT.
 pub async fn run(config: Config, ready: impl FnOnce(&Addresses)) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    crate::net::raise_descriptor_limit(&config.limits);
     let flight = Listener::bind("flight", config.listen.flight)?;
     let admin = Listener::bind("admin", config.listen.admin)?;
     let gateway = Gateway::start(config).await?;
     let health = HealthServer::new(HealthService::from_health_reporter(HealthReporter::new()));
     tracing::info!(flight = %flight.address, admin = %admin.address, version = env!("CARGO_PKG_VERSION"), "serving");
-    ready(&Addresses { flight: flight.address, admin: admin.address });
+    ready(&Addresses { flight: flight.address, admin: admin.address, has_tls: gateway.directory().tls.is_some() });
 
     let mut doors = tokio::task::JoinSet::new();
     let flight = flight::serve(flight, gateway.clone(), health.clone());

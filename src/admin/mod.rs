@@ -3,16 +3,17 @@
 mod service;
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 
 use axum::extract::{Extension, Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use futures::FutureExt;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use service::AdminService;
+use tokio::net::TcpStream;
 use tonic::Status;
 use tonic::service::Routes;
 use tower::Layer;
@@ -20,7 +21,8 @@ use tower::Layer;
 use crate::auth::{Credentials, User};
 use crate::error::{Error, Result};
 use crate::gateway::Gateway;
-use crate::net::Listener;
+use crate::net::tls::{self, Tls};
+use crate::net::{Listener, Peer};
 use crate::proto::admin::{DESCRIPTORS, admin_server::AdminServer};
 use crate::server::Health;
 
@@ -34,28 +36,36 @@ pub async fn serve(listener: Listener, gateway: Arc<Gateway>, health: Health) ->
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .into_axum_router()
-        .layer(middleware::from_fn_with_state(gateway, require_admin))
+        .layer(middleware::from_fn_with_state(gateway.clone(), require_admin))
         .route_service(&format!("{}{{method}}", crate::server::HEALTH_SERVICE), health);
-    let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new());
-    listener
-        .serve(|stream, peer| {
-            let service = TowerToHyperService::new(Extension(peer).layer(router.clone()));
-            http.serve_connection(TokioIo::new(stream), service).into_owned().map(drop)
-        })
-        .await;
+    let connection = |stream, peer| serve_connection(gateway.directory().tls.clone(), stream, peer, router.clone());
+    listener.serve(&gateway, connection).await;
     Ok(())
+}
+
+async fn serve_connection(tls: Option<Tls>, stream: TcpStream, peer: Arc<Peer>, router: axum::Router) {
+    let Ok(stream) = tls::secure(tls, stream).await else { return };
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new());
+    let service = TowerToHyperService::new(Extension(peer.clone()).layer(router));
+    let mut http = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        _ = &mut http => return,
+        () = peer.lingers() => http.as_mut().graceful_shutdown(),
+    }
+    http.await.ok();
 }
 
 /// Lets a request on only with the admin who made it among its extensions.
 async fn require_admin(
     State(gateway): State<Arc<Gateway>>,
-    Extension(peer): Extension<SocketAddr>,
+    Extension(peer): Extension<Arc<Peer>>,
     mut request: Request,
     next: Next,
 ) -> Response {
-    match admin(&gateway, request.headers(), peer).await {
+    match admin(&gateway, request.headers(), peer.address).await {
         Ok(admin) => {
+            peer.logged_in();
             request.extensions_mut().insert(admin);
             next.run(request).await
         }

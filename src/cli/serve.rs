@@ -49,8 +49,9 @@ impl Serve {
     }
 }
 
-fn banner(Addresses { flight, admin }: &Addresses, welcome: Option<Welcome>) -> String {
-    let mut text = format!("Flight SQL  grpc://{flight}\nAdmin       http://{admin}\n");
+fn banner(Addresses { flight, admin, has_tls }: &Addresses, welcome: Option<Welcome>) -> String {
+    let (grpc, http) = if *has_tls { ("grpc+tls", "https") } else { ("grpc", "http") };
+    let mut text = format!("Flight SQL  {grpc}://{flight}\nAdmin       {http}://{admin}\n");
     if let Some(Welcome { password, sql }) = welcome {
         let user = starter::USER;
         let password = password.as_ref().map(Secret::expose);
@@ -59,17 +60,17 @@ fn banner(Addresses { flight, admin }: &Addresses, welcome: Option<Welcome>) -> 
         let in_shell = password.map_or(String::new(), |password| format!("FLIGHTGATE_PASSWORD={password} "));
         let in_url = password.unwrap_or("$FLIGHTGATE_PASSWORD");
         let program = std::env::args().next().unwrap_or_default();
-        let at = if *admin == crate::config::Listen::default().admin {
+        let at = if *admin == crate::config::Listen::default().admin && !has_tls {
             String::new()
         } else {
-            format!("FLIGHTGATE_ADMIN=http://{admin} ")
+            format!("FLIGHTGATE_ADMIN={http}://{admin} ")
         };
         text += &format!(
             "\nADBC, in Python (pip install adbc-driver-flightsql pyarrow):\n  \
              import os, adbc_driver_flightsql.dbapi as adbc; \
-             db = adbc.connect(\"grpc://{flight}\", db_kwargs={{\"username\": \"{user}\", \"password\": {in_python}}}); \
+             db = adbc.connect(\"{grpc}://{flight}\", db_kwargs={{\"username\": \"{user}\", \"password\": {in_python}}}); \
              cursor = db.cursor(); cursor.execute(\"{sql}\"); print(cursor.fetchall())\n\
-             \nJDBC:\n  jdbc:arrow-flight-sql://{flight}/?useEncryption=false&user={user}&password={in_url}\n\
+             \nJDBC:\n  jdbc:arrow-flight-sql://{flight}/?useEncryption={has_tls}&user={user}&password={in_url}\n\
              \nTo list the sessions (then `kill ID` ends one):\n  {at}{in_shell}{program} sessions\n\n"
         );
     }

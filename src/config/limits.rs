@@ -33,6 +33,8 @@ pub struct Limits {
     pub max_header_size: ByteSize,
     pub max_streams: u32,
     pub max_failed_logins: std::num::NonZeroU32,
+    pub max_pending_logins: NonZeroUsize,
+    pub login_timeout: Timeout,
 }
 
 impl Default for Limits {
@@ -64,6 +66,8 @@ impl Default for Limits {
             max_header_size: ByteSize::kib(64),
             max_streams: 1024,
             max_failed_logins: std::num::NonZeroU32::new(300).expect("defaults are positive"),
+            max_pending_logins: count(4096),
+            login_timeout: Timeout::minutes(1),
         }
     }
 }

@@ -52,9 +52,21 @@ impl Config {
         let config: Self = serde_path_to_error::deserialize(table)
             .map_err(|error| anyhow!("{}: {}", ungrouped(&error.path().to_string()), error.inner().message()))?;
         let mut config = Self { file, folder, secret_files, ..config };
+        config.complete_own_paths();
         config.complete_backends()?;
         config.validate()?;
         Ok(config)
+    }
+
+    fn complete_own_paths(&mut self) {
+        let state = self.state_directory.as_deref().or(self.file.as_ref().map(|_| self.folder.as_path()));
+        self.state_directory = state.map(|path| resolve(&self.folder, path));
+        if let Some(tls) = &mut self.tls {
+            tls.resolve_paths(&self.folder);
+            self.secret_files.push(tls.key.clone());
+            // Whoever could write this one could let any client in.
+            self.secret_files.extend(tls.client_ca.clone());
+        }
     }
 
     /// Makes paths absolute, and fills in the variables of `init_sql`.

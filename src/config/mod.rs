@@ -4,6 +4,7 @@ mod backend;
 pub mod edit;
 mod limits;
 mod load;
+mod security;
 pub mod starter;
 mod values;
 
@@ -14,13 +15,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 pub use backend::{Account, BackendConfig, DuckdbConfig, EngineConfig, Pooling};
 pub use limits::Limits;
+pub use security::TlsConfig;
 use serde::Deserialize;
 pub use values::{Role, Secret, Timeout};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// For what the gateway writes itself. Once loaded it is absolute, and absent only where there is no file.
+    pub state_directory: Option<PathBuf>,
     pub listen: Listen,
+    pub tls: Option<TlsConfig>,
     pub limits: Limits,
     pub log: Log,
     pub backends: BTreeMap<String, BackendConfig>,
@@ -113,9 +118,11 @@ impl Config {
     /// Checks what no single value shows.
     fn validate(&self) -> anyhow::Result<()> {
         let Listen { flight, admin, mysql, allow_plaintext } = self.listen;
+        self.tls.as_ref().map(crate::net::tls::Tls::load).transpose()?;
+        let may_be_public = allow_plaintext || self.tls.is_some();
         for (key, address) in [("flight", Some(flight)), ("admin", Some(admin)), ("mysql", mysql)] {
-            if let Some(address) = address.filter(|address| !address.ip().is_loopback() && !allow_plaintext) {
-                bail!("listen.{key}: {address} is beyond loopback, so it needs listen.allow_plaintext = true");
+            if let Some(address) = address.filter(|address| !address.ip().is_loopback() && !may_be_public) {
+                bail!("listen.{key}: {address} is beyond loopback, so it needs [tls] or listen.allow_plaintext = true");
             }
         }
         ensure!(!self.backends.is_empty(), "backends: there is none; add a table such as [backends.local]");
@@ -132,8 +139,8 @@ impl Config {
             EngineConfig::Duckdb(other) if other != duckdb => other.file(),
             _ => None,
         });
-        let private: Vec<&Path> =
-            self.file.iter().chain(&self.secret_files).map(PathBuf::as_path).chain(databases).collect();
+        let own = self.file.iter().chain(&self.secret_files).chain(&self.state_directory);
+        let private: Vec<&Path> = own.map(PathBuf::as_path).chain(databases).collect();
         for folder in duckdb.allowed_folders() {
             if let Some(file) = private.iter().find(|file| load::resolve(&self.folder, file).starts_with(folder)) {
                 bail!("{} holds {}, which sessions must not reach", folder.display(), file.display());

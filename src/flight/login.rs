@@ -43,7 +43,7 @@ impl Connection {
         Arrival {
             protocol: Protocol::Flight,
             link: &self.link,
-            host: self.peer,
+            host: self.peer.address,
             client: headers.get(USER_AGENT).and_then(text).unwrap_or_default(),
             backend: headers.get("backend").and_then(text),
         }

@@ -12,8 +12,8 @@ mod put;
 mod wire;
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,13 +22,14 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::net::TcpStream;
 use tonic::Status;
 use tower::ServiceExt;
 use wire::{Body, Response};
 
 use crate::error::{Error, Result};
 use crate::gateway::Gateway;
-use crate::net::{Gather, Listener};
+use crate::net::{Gather, Listener, Peer, tls};
 use crate::server::Health;
 use crate::session::{Caller, Link};
 
@@ -38,40 +39,50 @@ const SERVICE: &str = "/arrow.flight.protocol.FlightService/";
 const PING_EVERY: Duration = Duration::from_secs(20);
 
 pub async fn serve(listener: Listener, gateway: Arc<Gateway>, health: Health) {
-    listener
-        .serve(|stream, peer| {
-            let directory = gateway.directory();
-            let limits = &directory.config.limits;
-            let connection =
-                Arc::new(Connection { gateway: gateway.clone(), health: health.clone(), peer, link: Link::default() });
-            let service = service_fn(move |request| connection.clone().call(request).map(Ok::<_, Infallible>).boxed());
-            http2::Builder::new(TokioExecutor::new())
-                .timer(TokioTimer::new())
-                .auto_date_header(false)
-                .keep_alive_interval(PING_EVERY)
-                .keep_alive_timeout(3 * PING_EVERY)
-                .max_concurrent_streams(limits.max_streams)
-                .max_header_list_size(limits.max_header_size.as_u64().try_into().unwrap_or(u32::MAX))
-                .max_pending_accept_reset_streams(limits.max_streams as usize)
-                .max_frame_size(1 << 20)
-                .initial_stream_window_size(4 << 20)
-                .initial_connection_window_size(16 << 20)
-                .max_send_buf_size(1 << 20)
-                .serve_connection(TokioIo::new(Gather::new(stream)), service)
-                .map(drop)
-        })
-        .await;
+    let connection =
+        |peer| Connection { gateway: gateway.clone(), health: health.clone(), peer, link: Link::default() };
+    listener.serve(&gateway, |stream, peer| Arc::new(connection(peer)).serve(stream)).await;
 }
 
 /// One client's TCP connection.
 struct Connection {
     gateway: Arc<Gateway>,
     health: Health,
-    peer: SocketAddr,
+    peer: Arc<Peer>,
     link: Link,
 }
 
 impl Connection {
+    async fn serve(self: Arc<Self>, stream: TcpStream) {
+        let tls = self.gateway.directory().tls.clone();
+        let Ok(stream) = tls::secure(tls, stream).await else { return };
+        let service = service_fn(|request| self.clone().call(request).map(Ok::<_, Infallible>).boxed());
+        let mut http = pin!(self.http2().serve_connection(TokioIo::new(Gather::new(stream)), service));
+        tokio::select! {
+            biased;
+            _ = &mut http => return,
+            () = self.peer.lingers() => http.as_mut().graceful_shutdown(),
+        }
+        http.await.ok();
+    }
+
+    fn http2(&self) -> http2::Builder<TokioExecutor> {
+        let limits = &self.gateway.directory().config.limits;
+        let mut http = http2::Builder::new(TokioExecutor::new());
+        http.timer(TokioTimer::new())
+            .auto_date_header(false)
+            .keep_alive_interval(PING_EVERY)
+            .keep_alive_timeout(3 * PING_EVERY)
+            .max_concurrent_streams(limits.max_streams)
+            .max_header_list_size(limits.max_header_size.as_u64().try_into().unwrap_or(u32::MAX))
+            .max_pending_accept_reset_streams(limits.max_streams as usize)
+            .max_frame_size(1 << 20)
+            .initial_stream_window_size(4 << 20)
+            .initial_connection_window_size(16 << 20)
+            .max_send_buf_size(1 << 20);
+        http
+    }
+
     async fn call(self: Arc<Self>, request: http::Request<Incoming>) -> Response {
         if request.uri().path().starts_with(crate::server::HEALTH_SERVICE) {
             let Ok(response) = self.health.clone().oneshot(request).await;
@@ -84,9 +95,11 @@ impl Connection {
         let answer = async {
             if method == "Handshake" {
                 offered = Some(self.handshake(&head.headers, body).await?);
+                self.peer.logged_in();
                 return Ok(wire::reply(&arrow_flight::HandshakeResponse::default()));
             }
             let (caller, token) = self.resolve(&head.headers).await?;
+            self.peer.logged_in();
             offered = token;
             route(method, caller, body).await
         };

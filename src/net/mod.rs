@@ -1,14 +1,22 @@
 //! Listening for TCP connections, for every door.
 
 mod gather;
+mod lobby;
+pub mod tls;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 pub use gather::Gather;
+use lobby::Lobby;
+pub use lobby::Peer;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
+
+use crate::config::Limits;
+use crate::gateway::Gateway;
 
 pub struct Listener {
     socket: TcpListener,
@@ -29,26 +37,57 @@ impl Listener {
     }
 
     /// Serves each connection in a task of its own. Dropping this future closes them all.
-    pub async fn serve<F>(self, connection: impl Fn(TcpStream, SocketAddr) -> F)
+    pub async fn serve<F>(self, gateway: &Gateway, connection: impl Fn(TcpStream, Arc<Peer>) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let mut connections = JoinSet::new();
+        let (mut connections, lobby) = (JoinSet::new(), Arc::new(Lobby::default()));
+        let mut is_failing = false;
         loop {
-            tokio::select! {
-                accepted = self.socket.accept() => match accepted {
-                    Ok((stream, peer)) => {
-                        stream.set_nodelay(true).ok();
-                        connections.spawn(connection(stream, SocketAddr::new(peer.ip().to_canonical(), peer.port())));
-                    }
-                    Err(error) => {
-                        // Most likely the descriptors are used up, and some will come back.
+            let accepted = tokio::select! {
+                accepted = self.socket.accept() => accepted,
+                Some(_) = connections.join_next() => continue,
+            };
+            let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
+            match accepted {
+                Ok((stream, from)) => {
+                    stream.set_nodelay(true).ok();
+                    let from = SocketAddr::new(from.ip().to_canonical(), from.port());
+                    let peer = Arc::new(lobby.enter(from, &gateway.directory().config.limits));
+                    connections.spawn(while_welcome(peer.clone(), Box::pin(connection(stream, peer))));
+                }
+                Err(error) => {
+                    if !was_failing {
                         tracing::warn!(address = %self.address, %error, "cannot accept a connection");
-                        tokio::time::sleep(Duration::from_millis(100)).await;
                     }
-                },
-                Some(_) = connections.join_next() => {}
+                    // Most likely the descriptors are used up. This gives one back, and others will follow.
+                    lobby.turn_out_oldest();
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
             }
         }
+    }
+}
+
+async fn while_welcome(peer: Arc<Peer>, connection: impl Future<Output = ()>) {
+    tokio::select! {
+        biased;
+        () = connection => {}
+        limit = peer.unwelcome() => tracing::info!(host = %peer.address, limit, "closed a connection that had not logged in"),
+    }
+}
+
+/// Takes all the file descriptors that the system allows.
+pub fn raise_descriptor_limit(limits: &Limits) {
+    /// For listeners, logs, database files and operators' connections.
+    const RESERVE: u64 = 64;
+    match rlimit::increase_nofile_limit(u64::MAX) {
+        Ok(limit) if limit.saturating_sub(RESERVE) < limits.max_connections as u64 => tracing::warn!(
+            "limits.max_connections = {} does not fit in {limit} file descriptors; raise the hard limit \
+             (ulimit -Hn, or LimitNOFILE under systemd)",
+            limits.max_connections
+        ),
+        Ok(_) => {}
+        Err(error) => tracing::warn!(%error, "cannot raise the limit on file descriptors"),
     }
 }

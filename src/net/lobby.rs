@@ -1,0 +1,104 @@
+//! Bounds the connections that have not logged in, in number and in time.
+//!
+//! When the lobby is full the oldest one goes. Refusing the newest would let a few idle sockets lock everybody out.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use crate::config::Limits;
+
+/// Each listener has its own, so that a flood at one door leaves the others open.
+#[derive(Default)]
+pub struct Lobby(Mutex<Waiting>);
+
+#[derive(Default)]
+struct Waiting {
+    arrivals: u64,
+    /// In order of arrival, each with the signal that turns it out.
+    peers: BTreeMap<u64, Arc<Notify>>,
+}
+
+/// The other end of a connection. The connection is closed unless its door calls `logged_in` in time.
+pub struct Peer {
+    pub address: SocketAddr,
+    lobby: Arc<Lobby>,
+    number: u64,
+    arrived: Instant,
+    login_timeout: Duration,
+    turned_out: Arc<Notify>,
+    is_known: AtomicBool,
+}
+
+impl Lobby {
+    pub fn enter(self: &Arc<Self>, address: SocketAddr, limits: &Limits) -> Peer {
+        while self.0.lock().peers.len() >= limits.max_pending_logins.get() {
+            self.turn_out_oldest();
+        }
+        let (mut waiting, turned_out) = (self.0.lock(), Arc::new(Notify::new()));
+        waiting.arrivals += 1;
+        let number = waiting.arrivals;
+        waiting.peers.insert(number, turned_out.clone());
+        Peer {
+            address,
+            lobby: self.clone(),
+            number,
+            arrived: Instant::now(),
+            login_timeout: limits.login_timeout.duration(),
+            turned_out,
+            is_known: false.into(),
+        }
+    }
+
+    pub fn turn_out_oldest(&self) {
+        if let Some((_, turned_out)) = self.0.lock().peers.pop_first() {
+            turned_out.notify_one();
+        }
+    }
+}
+
+impl Peer {
+    /// A credential or a session's token was accepted on this connection.
+    pub fn logged_in(&self) {
+        if !self.is_known.load(Relaxed) {
+            self.is_known.store(true, Relaxed);
+            self.leave_lobby();
+        }
+    }
+
+    /// Returns half-way to the deadline, unless the peer has logged in. An HTTP door then asks it to leave, so that a
+    /// health check or a late login moves to a new connection instead of being cut off.
+    pub async fn lingers(&self) {
+        sleep_until(self.arrived + self.login_timeout / 2).await;
+        self.unless_known().await;
+    }
+
+    /// Returns when the connection must be closed, with the setting that says so.
+    pub(super) async fn unwelcome(&self) -> &'static str {
+        let crowded = timeout_at(self.arrived + self.login_timeout, self.turned_out.notified()).await.is_ok();
+        self.unless_known().await;
+        if crowded { "limits.max_pending_logins" } else { "limits.login_timeout" }
+    }
+
+    async fn unless_known(&self) {
+        if self.is_known.load(Relaxed) {
+            std::future::pending().await
+        }
+    }
+
+    fn leave_lobby(&self) {
+        self.lobby.0.lock().peers.remove(&self.number);
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        self.leave_lobby();
+    }
+}
