@@ -20,6 +20,8 @@ pub enum Error {
     KillDenied(String),
     #[error("{0}")]
     NotFound(String),
+    #[error("{0}")]
+    Exists(String),
     /// Bad SQL or data. The text may quote either, so it is never logged.
     #[error("{0}")]
     Invalid(String),
@@ -55,6 +57,7 @@ impl Error {
             Self::OverQuota(_) => "over_quota",
             Self::Denied(_) | Self::KillDenied(_) => "denied",
             Self::NotFound(_) => "not_found",
+            Self::Exists(_) => "exists",
             Self::Invalid(_) => "invalid",
             Self::Cancelled(_) => "cancelled",
             Self::TimedOut(_) => "timed_out",

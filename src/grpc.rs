@@ -14,6 +14,7 @@ impl From<Error> for Status {
             Error::OverQuota(_) | Error::TooLarge(_) | Error::Busy(_) => Code::ResourceExhausted,
             Error::Denied(_) | Error::KillDenied(_) => Code::PermissionDenied,
             Error::NotFound(_) => Code::NotFound,
+            Error::Exists(_) => Code::AlreadyExists,
             Error::Invalid(_) => Code::InvalidArgument,
             Error::Cancelled(_) => Code::Cancelled,
             Error::TimedOut(_) => Code::DeadlineExceeded,

@@ -265,7 +265,7 @@ impl Ingest {
     /// Refuses a table whose presence, or absence, this mode does not allow.
     pub fn check(&self, exists: bool) -> Result<()> {
         match (exists, self.create, self.if_exists) {
-            (true, _, IfExists::Fail) => Err(Error::Invalid(format!("the table {:?} already exists", self.table))),
+            (true, _, IfExists::Fail) => Err(Error::Exists(format!("the table {:?} already exists", self.table))),
             (false, false, _) => Err(Error::NotFound(format!("the table {:?} does not exist", self.table))),
             _ => Ok(()),
         }

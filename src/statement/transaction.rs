@@ -92,10 +92,9 @@ impl Caller {
         let subject = Subject::Call(if commit { "COMMIT" } else { "ROLLBACK" }.into());
         self.in_turn(subject, None, move |mut turn| async move {
             turn.check_transaction(Some(id))?;
-            // After a commit that fails, drivers keep the id, and roll back with it.
-            turn.end_transaction(commit).await?;
+            // Drivers forget the id even if the commit fails, so nobody would commit what came after it.
             turn.line.transaction.manual = None;
-            Ok(())
+            turn.end_transaction(commit).await
         })
         .await
     }
