@@ -36,7 +36,7 @@ def jar(coordinates: str) -> Path:
 
 
 class Java:
-    """An object or a class in the JVM. Its attributes are its public methods; `new` is a class's constructor."""
+    """An object or a class in the JVM. Its attributes are its public methods, and `new` a constructor."""
 
     def __init__(self, bridge: Bridge, target: int | str) -> None:
         self._bridge = bridge

@@ -1,6 +1,6 @@
 """One Python form for each value, whichever driver read it.
 
-A date, time or timestamp is Python's own type wherever that holds it exactly. Instants are in UTC, with no zone.
+Dates and times have Python's own types wherever those hold them exactly. Instants are in UTC, with no zone.
 """
 
 import datetime as dt
@@ -60,7 +60,7 @@ def timestamp(nanos: int) -> dt.datetime | Timestamp:
 
 
 def to_wire(value: Any) -> Any:
-    """Tags the values that JSON has no exact form for. The Java and Go bridges read and write the same tags."""
+    """Tags the values that JSON has no exact form for, as the Java and Go bridges do."""
     match value:
         case float():
             return {"float": repr(value).replace("inf", "Infinity").replace("nan", "NaN")}
@@ -94,6 +94,8 @@ def from_wire(tagged: dict[str, Any]) -> Any:
             return date(days)
         case {"time": nanos}:
             return time(nanos)
+        case {"interval": [months, days, seconds, nanos]}:
+            return Interval(months, days, seconds * 10**9 + nanos)
         case {"map": entries}:
             return dict(entries)
     return tagged

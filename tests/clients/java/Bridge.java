@@ -1,4 +1,8 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.time.temporal.ChronoUnit.DAYS;
+import static java.time.temporal.ChronoUnit.MONTHS;
+import static java.time.temporal.ChronoUnit.NANOS;
+import static java.time.temporal.ChronoUnit.SECONDS;
 
 import com.google.gson.Gson;
 import com.google.gson.JsonArray;
@@ -19,10 +23,13 @@ import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.sql.Time;
 import java.sql.Timestamp;
+import java.sql.Types;
 import java.time.Instant;
 import java.time.LocalDate;
 import java.time.LocalDateTime;
+import java.time.OffsetDateTime;
 import java.time.ZoneOffset;
+import java.time.temporal.TemporalAmount;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HexFormat;
@@ -131,11 +138,17 @@ public final class Bridge {
     while (rows.size() < limit && result.next()) {
       Object[] row = new Object[result.getMetaData().getColumnCount()];
       for (int column = 0; column < row.length; column++) {
-        row[column] = encode(result.getObject(column + 1));
+        row[column] = encode(cell(result, column + 1));
       }
       rows.add(row);
     }
     return rows;
+  }
+
+  private static Object cell(ResultSet result, int column) throws SQLException {
+    return result.getMetaData().getColumnType(column) == Types.TIMESTAMP_WITH_TIMEZONE
+        ? result.getObject(column, OffsetDateTime.class)
+        : result.getObject(column);
   }
 
   private static long drain(ResultSet result) throws SQLException {
@@ -195,6 +208,10 @@ public final class Bridge {
       return encode(timestamp.toLocalDateTime());
     } else if (value instanceof LocalDateTime moment) {
       return Map.of("timestamp", List.of(moment.toEpochSecond(ZoneOffset.UTC), moment.getNano()));
+    } else if (value instanceof OffsetDateTime moment) {
+      return encode(LocalDateTime.ofInstant(moment.toInstant(), ZoneOffset.UTC));
+    } else if (value instanceof TemporalAmount span) {
+      return Map.of("interval", Stream.of(MONTHS, DAYS, SECONDS, NANOS).map(span::get).toList());
     } else if (value instanceof Array array) {
       return encode(array.getArray());
     } else if (value instanceof List<?> list) {

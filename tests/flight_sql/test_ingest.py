@@ -1,0 +1,243 @@
+"""Bulk ingest: every mode, all or nothing, in bounded memory."""
+
+import re
+import threading
+from pathlib import Path
+
+import grpc
+import pyarrow as pa
+import pytest
+
+from clients.cases import TYPES
+from clients.python import rows_of
+from harness import fails, pb, rows, wait_until
+from harness.flight import descriptor
+
+DATA = pa.table({"i": [1, 2], "s": ["a", None]})
+ROWS = [(1, "a"), (2, None)]
+OLD = [(0, "old")]
+APPEND = pb.CommandStatementIngest(table="t", table_definition_options={"if_not_exist": 1, "if_exists": 2})
+
+
+def ingest(connection, data, mode="create", table="t", **options):
+    with connection.cursor() as cursor:
+        return cursor.adbc_ingest(table, data, mode=mode, **options)
+
+
+@pytest.fixture
+def existing(observer):
+    observer.update("CREATE TABLE t (i BIGINT UNIQUE, s VARCHAR); INSERT INTO t VALUES (0, 'old')")
+
+
+@pytest.mark.parametrize("mode", ["create", "replace", "create_append"])
+def test_a_missing_table_is_created(adbc, observer, mode):
+    assert ingest(adbc, DATA, mode) == 2
+    assert observer.table("FROM t").equals(DATA)
+
+
+@pytest.mark.parametrize(("mode", "kept"), [("append", OLD), ("create_append", OLD), ("replace", [])])
+def test_an_existing_table_is_appended_to_or_replaced(adbc, observer, existing, mode, kept):
+    assert ingest(adbc, DATA, mode) == 2
+    assert observer.rows("FROM t") == kept + ROWS
+
+
+def test_create_refuses_an_existing_table_and_append_a_missing_one(adbc, observer, existing):
+    with fails("ALREADY_EXISTS", "already exists"):
+        ingest(adbc, DATA, "create")
+    with fails("NOT_FOUND", "missing", "does not exist"):
+        ingest(adbc, DATA, "append", "missing")
+    assert observer.rows("SHOW TABLES") == [("t",)]
+    assert observer.rows("FROM t") == OLD
+
+
+def test_create_or_append_refuses_a_table_with_other_columns(adbc, observer, existing):
+    with fails("ALREADY_EXISTS", "surplus"):
+        ingest(adbc, pa.table({"i": [1], "surplus": [1]}), "create_append")
+    assert observer.rows("FROM t") == OLD
+
+
+def test_append_matches_columns_by_name(adbc, observer):
+    observer.update("CREATE TABLE t (extra INTEGER DEFAULT 7, S VARCHAR, i SMALLINT)")
+    ingest(adbc, DATA, "append")
+    assert observer.rows("FROM t") == [(7, "a", 1), (7, None, 2)]
+
+
+def test_a_temporary_table_is_the_sessions_own_and_a_reader_may_have_one(gateway, observer, existing):
+    with gateway.adbc("rita") as reader:
+        for mode in ["create_append", "replace", "append"]:
+            ingest(reader, DATA, mode, temporary=True)
+        assert rows(reader, "FROM temp.t") == ROWS * 2
+    assert observer.rows("FROM t") == OLD
+
+
+def test_an_ingest_that_is_not_temporary_passes_a_temporary_table_by(adbc, observer, existing):
+    ingest(adbc, DATA.slice(0, 1), temporary=True)
+    ingest(adbc, DATA, "append")
+    assert observer.rows("FROM t") == OLD + ROWS
+
+
+@pytest.mark.parametrize("mode", ["append", "replace"])
+def test_a_reader_cannot_ingest(gateway, observer, existing, mode):
+    with gateway.adbc("rita") as reader, fails("PERMISSION_DENIED"):
+        ingest(reader, DATA, mode)
+    assert observer.rows("FROM t") == OLD
+
+
+def test_names_are_never_read_as_sql(adbc, observer):
+    name = 'a "b"; DROP TABLE t; --.c'
+    observer.update('CREATE SCHEMA IF NOT EXISTS "odd.schema"')
+    ingest(adbc, pa.table({name: [1]}), table=name, db_schema_name="odd.schema", catalog_name="local")
+    assert observer.rows(
+        "SELECT schema_name, table_name, column_name FROM duckdb_columns() WHERE NOT internal"
+    ) == [("odd.schema", name, name)]
+
+
+def test_no_rows_still_make_a_table(adbc, observer):
+    assert ingest(adbc, pa.record_batch([[], []], DATA.schema)) == 0
+    assert observer.table("FROM t").equals(DATA.slice(0, 0))
+
+
+def test_an_ingest_belongs_to_the_open_transaction(gateway, observer):
+    with gateway.adbc("ana", autocommit=False) as connection:
+        ingest(connection, DATA)
+        assert rows(connection, "FROM t") == ROWS
+        connection.rollback()
+        assert rows(connection, "SHOW TABLES") == []
+        ingest(connection, DATA)
+        assert observer.rows("SHOW TABLES") == []
+        connection.commit()
+    assert observer.rows("FROM t") == ROWS
+
+
+def test_what_is_read_can_be_ingested_again(adbc, flight):
+    for case in TYPES:
+        flight.update(f"CREATE OR REPLACE TABLE t (v {case.type})")
+        ingest(adbc, flight.table(case.sql), "append")
+        assert repr([value for (value,) in rows_of(flight.table("FROM t"))]) == repr(case.expected), case.name
+
+
+def test_dictionaries_views_and_slices_are_ingested_as_their_values(adbc, observer):
+    def batch(words):
+        columns = [pa.array(words).dictionary_encode(), pa.array(words, pa.string_view())]
+        return pa.record_batch(columns, ["dictionary", "view"]).slice(1)
+
+    batches = [batch(["skipped", "b", None]), batch(["skipped", "longer than twelve bytes"])]
+    ingest(adbc, pa.Table.from_batches(batches))
+    assert observer.rows("FROM t") == [(word, word) for word in ["b", None, "longer than twelve bytes"]]
+
+
+def test_one_batch_may_be_larger_than_grpcs_usual_limit(adbc, observer):
+    assert ingest(adbc, pa.table({"i": pa.repeat(1, 1_500_000)})) == 1_500_000
+    assert observer.value("SELECT sum(i) FROM t") == 1_500_000
+
+
+def test_an_ingest_streams_in_bounded_memory(start):
+    gateway = start({"backends": {"local": {"memory_limit": "128MB"}}})
+    batch = pa.record_batch({name: pa.repeat(1, 100_000) for name in "abcde"})
+    with gateway.adbc("ana") as connection:
+        stream = pa.RecordBatchReader.from_batches(batch.schema, [batch] * 200)
+        assert ingest(connection, stream) == 200 * len(batch)
+    peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{gateway.pid}/status").read_text())[1]) * 1024
+    assert peak < 200 * batch.nbytes / 2
+    gateway.assert_nothing_held()
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (pa.table({"i": [1], "surplus": [1]}), "surplus"),
+        (pa.table({"i": ["1", "not a number"]}), "not a number"),
+        (pa.concat_tables([DATA, DATA]), "onstraint"),
+    ],
+)
+def test_data_that_does_not_fit_names_the_cause_and_leaves_the_table(adbc, observer, existing, data, cause):
+    with fails("INVALID_ARGUMENT", cause):
+        ingest(adbc, data, "append")
+    assert observer.rows("FROM t") == OLD
+    assert ingest(adbc, DATA, "append") == 2
+
+
+@pytest.mark.parametrize("mode", ["append", "replace"])
+def test_an_ingest_whose_source_fails_leaves_the_table(adbc, observer, existing, mode):
+    def batches():
+        yield from DATA.to_batches()
+        raise OSError("the source failed")
+
+    with pytest.raises(Exception, match="the source failed"):
+        ingest(adbc, pa.RecordBatchReader.from_batches(DATA.schema, batches()), mode)
+    assert rows(adbc, "FROM t") == OLD
+
+
+def messages(table):
+    """An ingest of the table, as the messages of its DoPut."""
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
+        writer.write_table(table)
+    sent = [
+        pb.FlightData(
+            data_header=message.metadata.to_pybytes(),
+            data_body=(message.body or pa.py_buffer(b"")).to_pybytes(),
+        )
+        for message in pa.ipc.MessageReader.open_stream(stream.getvalue())
+    ]
+    sent[0].flight_descriptor = descriptor(APPEND).serialize()
+    return sent
+
+
+@pytest.fixture
+def put(gateway, flight):
+    """Starts a DoPut of raw messages, which pyarrow would refuse to send."""
+    with grpc.insecure_channel(f"127.0.0.1:{gateway.flight_port}") as channel:
+        call = channel.stream_stream(
+            "/arrow.flight.protocol.FlightService/DoPut", pb.FlightData.SerializeToString
+        )
+        yield lambda sent: call(iter(sent), metadata=[("authorization", flight.authorization)])
+
+
+def test_an_ingest_that_is_cut_off_leaves_the_table(put, flight, existing, gateway):
+    cut = threading.Event()
+
+    def stalling():
+        yield from messages(DATA)
+        cut.wait()
+
+    call = put(stalling())
+    wait_until(lambda: gateway.status()["held"]["statements"])
+    call.cancel()
+    cut.set()
+    assert flight.rows("FROM t") == OLD
+    list(put(messages(DATA)))
+    assert flight.rows("FROM t") == OLD + ROWS
+
+
+DAMAGE = {
+    "a header of noise": lambda header, body: (b"\xff" * len(header), body),
+    "a short body": lambda header, body: (header, body[:8]),
+    "offsets past the end": lambda header, body: (header, body[:16] + b"\x7f" * (len(body) - 16)),
+    "text that is not UTF-8": lambda header, body: (header, body.replace(b"a", b"\xff")),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_malformed_arrow_data_is_an_error_and_leaves_the_table(put, flight, existing, damage):
+    schema, good = messages(DATA)
+    header, body = DAMAGE[damage](good.data_header, good.data_body)
+    with fails("INVALID_ARGUMENT", "Arrow"):
+        list(
+            put(
+                [
+                    schema,
+                    messages(pa.table({"i": [9], "s": ["z"]}))[1],
+                    pb.FlightData(data_header=header, data_body=body),
+                ]
+            )
+        )
+    assert flight.rows("FROM t") == OLD
+
+
+def test_a_batch_before_any_schema_is_an_error(put, flight, existing):
+    schema, batch = messages(DATA)
+    batch.flight_descriptor = schema.flight_descriptor
+    with fails("INVALID_ARGUMENT", "Schema"):
+        list(put([batch]))
+    assert flight.rows("FROM t") == OLD
