@@ -35,17 +35,18 @@ pub fn password_from_environment() -> Option<Secret> {
     env::var("FLIGHTGATE_PASSWORD").ok().filter(|password| !password.is_empty()).map(Secret::from)
 }
 
-/// Connects, and makes one call.
-pub async fn call<T>(call: impl AsyncFnOnce(&mut Client) -> Result<tonic::Response<T>, tonic::Status>) -> Result<T> {
-    let url = env::var("FLIGHTGATE_ADMIN").unwrap_or("http://127.0.0.1:32011".into());
+/// Connects to the address in the environment's `variable`.
+pub async fn connect(variable: &str, default: &str) -> Result<Channel> {
+    let url = env::var(variable).unwrap_or(default.into());
     let url = if url.contains("://") { url } else { format!("http://{url}") };
-    let endpoint =
-        Endpoint::from_shared(url.clone()).with_context(|| format!("FLIGHTGATE_ADMIN: {url:?} is not a URL"))?;
+    let http = url.replacen("grpc://", "http://", 1).replacen("grpc+tls://", "https://", 1);
+    let endpoint = Endpoint::from_shared(http).with_context(|| format!("{variable}: {url:?} is not a URL"))?;
     let channel = endpoint.connect_timeout(Duration::from_secs(10)).connect().await;
-    let channel = channel.map_err(|error| {
-        anyhow!("cannot reach a gateway at {url} (FLIGHTGATE_ADMIN): {}", anyhow!(error).root_cause())
-    })?;
+    channel.map_err(|error| anyhow!("cannot reach a gateway at {url} ({variable}): {}", anyhow!(error).root_cause()))
+}
 
+/// The `authorization` header of the user that the environment names.
+pub fn authorization() -> Result<AsciiMetadataValue> {
     let user = env::var("FLIGHTGATE_USER").unwrap_or(starter::USER.into());
     let password = match password_from_environment() {
         Some(password) => password,
@@ -53,7 +54,13 @@ pub async fn call<T>(call: impl AsyncFnOnce(&mut Client) -> Result<tonic::Respon
             .context("cannot ask for a password; set FLIGHTGATE_PASSWORD")?
             .into(),
     };
-    let authorize = Authorize(Credentials::Password { user, password }.to_header().parse()?);
+    Ok(Credentials::Password { user, password }.to_header().parse()?)
+}
+
+/// Connects, and makes one call.
+pub async fn call<T>(call: impl AsyncFnOnce(&mut Client) -> Result<tonic::Response<T>, tonic::Status>) -> Result<T> {
+    let channel = connect("FLIGHTGATE_ADMIN", "http://127.0.0.1:32011").await?;
+    let authorize = Authorize(authorization()?);
     let mut client = AdminClient::with_interceptor(channel, authorize).max_decoding_message_size(usize::MAX);
     Ok(call(&mut client).await.map_err(|status| anyhow!("{}", status.message()))?.into_inner())
 }

@@ -4,6 +4,7 @@ mod client;
 mod output;
 mod serve;
 mod sessions;
+mod sql;
 mod status;
 mod user;
 
@@ -11,7 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::Config;
 
@@ -27,6 +28,8 @@ struct Cli {
 enum Command {
     /// Run the gateway
     Serve(serve::Serve),
+    /// Run SQL, at a prompt or from a script
+    Sql(sql::Sql),
     /// List the open sessions
     Sessions(sessions::List),
     /// End sessions, or cancel a statement
@@ -37,6 +40,8 @@ enum Command {
     User(user::User),
     /// Test the configuration file
     Check(ConfigPath),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -77,6 +82,12 @@ impl Command {
     async fn run(self) -> Result<()> {
         match self {
             Self::Serve(command) => command.run().await,
+            Self::Sql(command) => command.run().await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "flightgate", &mut script);
+                output::line(String::from_utf8(script)?)
+            }
             Self::Sessions(command) => command.run().await,
             Self::Kill(command) => command.run().await,
             Self::Status(command) => command.run().await,

@@ -1,10 +1,12 @@
 //! `flightgate serve`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::Args;
 
 use super::{ConfigPath, client, output};
-use crate::config::{Config, Secret, starter};
+use crate::config::{Config, Listen, Secret, data, starter};
 use crate::server::{self, Addresses};
 use crate::session::random_text;
 use crate::telemetry;
@@ -16,6 +18,9 @@ pub struct Serve {
     /// Serve sample tables from memory, and write nothing
     #[arg(long, conflicts_with = "config")]
     demo: bool,
+    /// Serve a folder's Parquet and CSV files as read-only tables, with no configuration
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["config", "demo"])]
+    data: Option<PathBuf>,
 }
 
 /// What a newcomer needs for a first query.
@@ -33,6 +38,12 @@ impl Serve {
         let welcome = |sql| Some(Welcome { password: chosen.is_none().then(|| password.clone()), sql });
         let (config, welcome) = if self.demo {
             (starter::demo(&password)?, welcome("SELECT * FROM flights LIMIT 3"))
+        } else if let Some(path) = &self.data {
+            let tables = data::tables(path)?;
+            let rows = tables.iter().map(|table| [table.name.clone(), table.file.display().to_string()]);
+            output::table(&["TABLE", "FILE"], rows)?;
+            output::line("")?;
+            (starter::data(&tables, &password)?, welcome("SHOW TABLES"))
         } else if file.exists() {
             (Config::load(file)?, None)
         } else {
@@ -60,17 +71,16 @@ fn banner(Addresses { flight, admin, has_tls }: &Addresses, welcome: Option<Welc
         let in_shell = password.map_or(String::new(), |password| format!("FLIGHTGATE_PASSWORD={password} "));
         let in_url = password.unwrap_or("$FLIGHTGATE_PASSWORD");
         let program = std::env::args().next().unwrap_or_default();
-        let at = if *admin == crate::config::Listen::default().admin && !has_tls {
-            String::new()
-        } else {
-            format!("FLIGHTGATE_ADMIN={http}://{admin} ")
-        };
+        let unless_default = |is_default: bool, setting| if is_default && !has_tls { String::new() } else { setting };
+        let at = unless_default(*admin == Listen::default().admin, format!("FLIGHTGATE_ADMIN={http}://{admin} "));
+        let url = unless_default(*flight == Listen::default().flight, format!("FLIGHTGATE_URL={grpc}://{flight} "));
         text += &format!(
             "\nADBC, in Python (pip install adbc-driver-flightsql pyarrow):\n  \
              import os, adbc_driver_flightsql.dbapi as adbc; \
              db = adbc.connect(\"{grpc}://{flight}\", db_kwargs={{\"username\": \"{user}\", \"password\": {in_python}}}); \
              cursor = db.cursor(); cursor.execute(\"{sql}\"); print(cursor.fetchall())\n\
              \nJDBC:\n  jdbc:arrow-flight-sql://{flight}/?useEncryption={has_tls}&user={user}&password={in_url}\n\
+             \nA SQL shell:\n  {url}{in_shell}{program} sql\n\
              \nTo list the sessions (then `kill ID` ends one):\n  {at}{in_shell}{program} sessions\n\n"
         );
     }

@@ -1,6 +1,7 @@
 //! The settings. `docs/configuration.md` describes each one.
 
 mod backend;
+pub mod data;
 pub mod edit;
 mod limits;
 mod load;

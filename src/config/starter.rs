@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{Config, EngineConfig, Secret};
+use super::{Config, EngineConfig, Role, Secret, data};
 use crate::auth::hash_password;
 
 pub const USER: &str = "admin";
@@ -23,13 +23,24 @@ pub fn write(file: &Path, password: &Secret) -> Result<()> {
 
 /// Sample tables in memory.
 pub fn demo(password: &Secret) -> Result<Config> {
+    in_memory("demo", include_str!("demo.sql").into(), Role::Admin, password)
+}
+
+/// Files as tables. The user is the gateway's admin, but only reads them.
+pub fn data(tables: &[data::Table], password: &Secret) -> Result<Config> {
+    in_memory("data", data::init_sql(tables)?, Role::Reader, password)
+}
+
+fn in_memory(backend: &str, init_sql: String, role: Role, password: &Secret) -> Result<Config> {
     let text = format!(
-        "backends.demo = {{ kind = 'duckdb', path = ':memory:' }}\nusers.{USER} = {{ role = 'admin', password = {} }}",
+        "backends.{backend} = {{ kind = 'duckdb', path = ':memory:' }}
+         users.{USER} = {{ role = 'admin', roles.{backend} = '{role}', password = {} }}",
         toml::Value::from(password.expose())
     );
     let mut config = Config::parse(&text, None)?;
-    if let Some(EngineConfig::Duckdb(duckdb)) = config.backends.get_mut("demo").map(|backend| &mut backend.engine) {
-        duckdb.init_sql = Some(include_str!("demo.sql").to_owned().into());
+    // Set after parsing, which would take a `${` in a file's name for a variable.
+    if let Some(EngineConfig::Duckdb(duckdb)) = config.backends.get_mut(backend).map(|backend| &mut backend.engine) {
+        duckdb.init_sql = Some(init_sql.into());
     }
     Ok(config)
 }

@@ -52,8 +52,9 @@ def configuration(changes=None):
 def environment(changes):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("FLIGHTGATE_")}
     passwords = {f"{user.upper()}_PASSWORD": password(user) for user in ROLES}
-    admin = {"FLIGHTGATE_ADMIN": f"http://127.0.0.1:{NOBODY_LISTENS.getsockname()[1]}"}
-    return merge(inherited | passwords | admin, changes or {})
+    nobody = f"http://127.0.0.1:{NOBODY_LISTENS.getsockname()[1]}"
+    addresses = {"FLIGHTGATE_ADMIN": nobody, "FLIGHTGATE_URL": nobody}
+    return merge(inherited | passwords | addresses, changes or {})
 
 
 def run(*args, folder, env=None, stdin="", check=True):
@@ -151,6 +152,7 @@ class Gateway:
         """Runs an operator's command against this gateway. It must succeed, unless `check=False`."""
         login = {
             "FLIGHTGATE_ADMIN": self.admin_url,
+            "FLIGHTGATE_URL": self.flight_url,
             "FLIGHTGATE_USER": user,
             "FLIGHTGATE_PASSWORD": password(user),
         }

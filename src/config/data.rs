@@ -1,0 +1,84 @@
+//! The SQL that makes a folder's files into tables, for `serve --data`.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::sql::Dialect;
+
+/// Left to guess, DuckDB drops the lines before a ragged one, and picks a day and a month in 01/02/2024.
+const CSV_OPTIONS: &str = r#"header = true, skip = 0, comment = '', quote = '"', escape = '"', sample_size = -1,
+    dateformat = '%Y-%m-%d', timestampformat = '%Y-%m-%d %H:%M:%S'"#;
+
+pub struct Table {
+    pub name: String,
+    pub file: PathBuf,
+}
+
+/// A table for each Parquet or CSV file at `path`, which is a folder or one such file.
+pub fn tables(path: &Path) -> Result<Vec<Table>> {
+    let list = || -> std::io::Result<Vec<PathBuf>> {
+        let path = std::path::absolute(path)?;
+        if path.is_file() { Ok(vec![path]) } else { fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect() }
+    };
+    let mut files = list().with_context(|| format!("cannot read {}", path.display()))?;
+    files.retain(|file| ["parquet", "csv", "tsv"].contains(&&*extension(file)) && !stem(file).starts_with('.'));
+    files.retain(|file| !file.is_dir());
+    files.sort();
+    ensure!(!files.is_empty(), "{} holds no .parquet, .csv or .tsv file", path.display());
+
+    // Names in SQL ignore letter case. No file of a clash gets the plain name, so that none is read for another.
+    let clashes =
+        |file: &PathBuf| files.iter().filter(|other| stem(other).eq_ignore_ascii_case(&stem(file))).count() > 1;
+    let (clashing, plain): (Vec<_>, Vec<_>) = files.iter().cloned().partition(clashes);
+    let mut taken: HashSet<_> = plain.iter().map(|file| stem(file).to_ascii_lowercase()).collect();
+    let mut tables: Vec<_> = plain.into_iter().map(|file| Table { name: stem(&file), file }).collect();
+    for file in clashing {
+        let base = format!("{}_{}", stem(&file), extension(&file));
+        let mut names = [base.clone()].into_iter().chain((2..).map(|number| format!("{base}_{number}")));
+        let name = names.find(|name| taken.insert(name.to_ascii_lowercase())).unwrap_or_default();
+        tables.push(Table { name, file });
+    }
+    Ok(tables)
+}
+
+/// Loads each CSV file, since its types are sure only once all of it is read, and leaves each Parquet file in place.
+/// Sessions can read no other file, not even one in the same folder.
+pub fn init_sql(tables: &[Table]) -> Result<String> {
+    let text = |text: &str| Dialect::Duckdb.quote_text(text);
+    let (mut sql, mut readable) = (String::new(), Vec::new());
+    for Table { name, file } in tables {
+        let path = file.to_str().with_context(|| format!("the name of {file:?} is not UTF-8"))?;
+        let name = Dialect::Duckdb.quote_name(name);
+        let pattern = text(&path.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]"));
+        let source = format!("{pattern}, hive_partitioning = false");
+        sql += &if extension(file) == "parquet" {
+            readable.extend([text(path), pattern]);
+            format!("CREATE VIEW {name} AS FROM read_parquet({source});\n")
+        } else {
+            let delimiter = delimiter(file).with_context(|| format!("cannot read {path}"))?;
+            format!("CREATE TABLE {name} AS FROM read_csv({source}, delim = '{delimiter}', {CSV_OPTIONS});\n")
+        };
+    }
+    Ok(sql + &format!("SET GLOBAL allowed_paths = [{}]", readable.join(", ")))
+}
+
+/// The one that the header uses most. DuckDB's own guess turns a file with a ragged line into a single column.
+fn delimiter(file: &Path) -> std::io::Result<char> {
+    let mut header = Vec::new();
+    BufReader::new(File::open(file)?).read_until(b'\n', &mut header)?;
+    let unquoted = header.split(|byte| *byte == b'"').step_by(2).flatten().take_while(|byte| **byte != b'\r');
+    let uses = |candidate: &u8| unquoted.clone().filter(|byte| *byte == candidate).count();
+    Ok(b"|\t;,".iter().copied().max_by_key(uses).map_or(',', char::from))
+}
+
+fn stem(file: &Path) -> String {
+    file.file_stem().unwrap_or_default().to_string_lossy().into()
+}
+
+fn extension(file: &Path) -> String {
+    file.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}

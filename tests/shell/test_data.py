@@ -1,0 +1,112 @@
+"""`flightgate serve --data`."""
+
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from harness import password, rows, run
+
+ENV = {
+    "FLIGHTGATE_PASSWORD": password("admin"),
+    "FLIGHTGATE_LISTEN__FLIGHT": "127.0.0.1:0",
+    "FLIGHTGATE_LISTEN__ADMIN": "127.0.0.1:0",
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    # Neither a pattern nor a Hive partition.
+    path = tmp_path / "year=2026 [old]"
+    path.mkdir()
+    return path
+
+
+@pytest.fixture
+def serve(start):
+    return lambda path: start(args=["--data", path], env=ENV).adbc("admin")
+
+
+def write(file, value):
+    if file.suffix.lower() == ".parquet":
+        pyarrow.parquet.write_table(pa.table({"v": [value]}), file)
+    else:
+        file.write_text(f"v\n{value}\n")
+
+
+def test_each_file_is_the_table_of_its_name(folder, serve):
+    tables = {
+        "Q1 sales.CSV": "Q1 sales",
+        'it\'s "${HOME}"; --.Parquet': 'it\'s "${HOME}"; --',
+        "a[1].parquet": "a[1]",
+        "a1.parquet": "a1",
+        "a*.tsv": "a*",
+        "ab.tsv": "ab",
+        "select.2026.csv": "select.2026",
+        "städte.csv": "städte",
+        "Orders.csv": "Orders_csv",
+        "orders.csv": "orders_csv_2",
+        "orders.parquet": "orders_parquet_2",
+        "orders_parquet.csv": "orders_parquet",
+    }
+    for number, file in enumerate([*tables, "._hidden.csv", "notes.txt"]):
+        write(folder / file, number)
+    (folder / "inner.csv").mkdir()
+    connection = serve(folder)
+    assert {name for (name,) in rows(connection, "SHOW TABLES")} == set(tables.values())
+    for number, name in enumerate(tables.values()):
+        assert rows(connection, 'FROM "' + name.replace('"', '""') + '"') == [(number,)]
+
+
+def test_a_csv_file_means_the_same_however_it_was_saved(folder, serve):
+    plain = 'id,city,day,zip,unclear\n1,"Zürich ""West""",2026-02-01,007,01/02/2026\n'
+    saved = {
+        "plain": plain,
+        "excel": "\ufeff" + plain.replace("\n", "\r\n"),
+        "semicolons": plain.replace(",", ";"),
+        "tabs": plain.replace(",", "\t").rstrip(),
+    }
+    for name, text in saved.items():
+        (folder / f"{name}.csv").write_bytes(text.encode())
+    connection = serve(folder)
+    for name in saved:
+        found = rows(connection, f"SELECT id, city, day, zip, unclear FROM {name}")
+        assert found == [(1, 'Zürich "West"', date(2026, 2, 1), "007", "01/02/2026")]
+
+
+def test_a_late_value_decides_its_column_type(folder, serve):
+    (folder / "late.csv").write_text("v\n" + "1\n" * 30000 + "1.5\n")
+    assert rows(serve(folder / "late.csv"), "SELECT max(v) FROM late") == [(1.5,)]
+
+
+def test_nothing_can_be_changed_and_no_other_file_read(folder, start):
+    write(folder / "c.csv", 1)
+    write(folder / "p.parquet", 1)
+    (folder / ".env").write_text("KEY=private")
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    gateway = start(args=["--data", folder], env=ENV)
+    for sql, reason in [
+        ("DELETE FROM c", "read-only"),
+        ("DROP VIEW p", "read-only"),
+        (f"COPY c TO '{folder}/p.parquet'", "admin role"),
+        (f"FROM read_text('{folder}/.env')", "Permission"),
+    ]:
+        assert reason in gateway.cli("sql", "-c", sql, check=False).stderr
+    gateway.assert_nothing_held()
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before
+    assert list(gateway.folder.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("notes.txt", "", "holds no .parquet"),
+        ("broken.parquet", "not Parquet at all", "broken.parquet"),
+        ("ragged.csv", "a,b\n1,2\n3,4,5\n6,7,8\n", "ragged.csv"),
+    ],
+)
+def test_a_folder_that_cannot_be_served_whole_is_refused(folder, name, content, cause):
+    (folder / name).write_text(content)
+    done = run("serve", "--data", folder, folder=folder, env=ENV, check=False)
+    assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
