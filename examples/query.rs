@@ -73,10 +73,7 @@ fn row(batch: &RecordBatch, index: usize) -> Result<Value> {
 
 /// A nested value is JSON. Any other is text, since JSON's numbers cannot hold them all.
 fn cell(field: &FieldRef, column: &dyn Array, index: usize) -> Result<Value> {
-    if column
-        .logical_nulls()
-        .is_some_and(|nulls| nulls.is_null(index))
-    {
+    if column.logical_nulls().is_some_and(|nulls| nulls.is_null(index)) {
         return Ok(Value::Null);
     }
     if field.data_type().is_nested() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio_util::task::TaskTracker;
 
-use crate::auth::User;
+use crate::auth::{KeyDigest, Provider, User};
 use crate::backend::Backend;
 use crate::config::{Account, Config, Role};
 use crate::error::{Error, Result};
@@ -15,7 +15,10 @@ use crate::net::tls::Tls;
 pub struct Directory {
     pub config: Config,
     pub tls: Option<Tls>,
+    pub oidc: Option<Provider>,
     pub users: HashMap<String, Arc<User>>,
+    /// The owner of each API key.
+    pub keys: HashMap<KeyDigest, Arc<User>>,
     pub backends: BTreeMap<String, Arc<Backend>>,
 }
 
@@ -32,6 +35,8 @@ impl Directory {
             previous.is_none_or(|previous| previous.tls.is_some() == tls.is_some()),
             "tls: turning it on or off needs a restart"
         );
+        let provider = previous.and_then(|previous| previous.oidc.as_ref());
+        let oidc = config.oidc.as_ref().map(|oidc| Provider::new(oidc, provider)).transpose()?;
         let mut backends = BTreeMap::new();
         for (name, settings) in &config.backends {
             let backend = match previous.and_then(|previous| previous.backends.get(name)) {
@@ -40,7 +45,7 @@ impl Directory {
             };
             backends.insert(name.clone(), backend);
         }
-        Ok(Self { tls, ..Self::new(config, backends, previous) })
+        Ok(Self { tls, oidc, ..Self::new(config, backends, previous) })
     }
 
     pub fn new(config: Config, backends: BTreeMap<String, Arc<Backend>>, previous: Option<&Self>) -> Self {
@@ -48,7 +53,12 @@ impl Directory {
             let old = previous.and_then(|previous| previous.users.get(name));
             (name.clone(), Arc::new(User::new(name, own, &config, old.map(Arc::as_ref))))
         });
-        Self { users: users.collect(), backends, config, tls: None }
+        let users: HashMap<_, _> = users.collect();
+        let keys = config
+            .users
+            .iter()
+            .flat_map(|(name, own)| own.keys.iter().flatten().map(|key| (key.sha256.clone(), users[name].clone())));
+        Self { keys: keys.collect(), users, backends, config, tls: None, oidc: None }
     }
 
     /// What `user` may do on the backend that it names, or on its default one.
@@ -62,9 +72,13 @@ impl Directory {
 
     /// What became of `access`. There is none if its user or its backend was removed.
     pub fn successor(&self, access: &Access) -> Result<Access, Removed> {
-        let user = self.users.get(&access.user.name).filter(|user| user.id == access.user.id).ok_or(Removed::User)?;
+        let user = match &access.user.claims {
+            Some(claims) => self.oidc.as_ref().and_then(|provider| provider.user(claims, &self.config).ok()),
+            None => self.users.get(&access.user.name).cloned(),
+        };
+        let user = user.filter(|user| user.id == access.user.id).ok_or(Removed::User)?;
         let backend = self.backends.get(&access.backend.name).filter(|backend| backend.id == access.backend.id);
-        Ok(Access { user: user.clone(), backend: backend.ok_or(Removed::Backend)?.clone() })
+        Ok(Access { user, backend: backend.ok_or(Removed::Backend)?.clone() })
     }
 }
 

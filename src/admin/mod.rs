@@ -63,7 +63,8 @@ async fn require_admin(
     mut request: Request,
     next: Next,
 ) -> Response {
-    match admin(&gateway, request.headers(), peer.address).await {
+    let host = gateway.directory().config.listen.client(peer.address, request.headers());
+    match admin(&gateway, request.headers(), host).await {
         Ok(admin) => {
             peer.logged_in();
             request.extensions_mut().insert(admin);

@@ -1,5 +1,8 @@
 //! Who a client is.
 
+mod disabled;
+mod key;
+mod oidc;
 mod password;
 mod throttle;
 mod user;
@@ -9,6 +12,9 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use disabled::Disabled;
+pub use key::{KeyDigest, mint_key};
+pub use oidc::Provider;
 use password::{Checker, Password};
 pub use password::{hash_password, is_password_hash};
 use throttle::Throttle;
@@ -43,6 +49,21 @@ impl Credentials {
         Ok(Self::Password { user: user.to_owned(), password: password.to_owned().into() })
     }
 
+    fn secret(&self) -> &Secret {
+        let (Self::Password { password: secret, .. } | Self::Bearer(secret)) = self;
+        secret
+    }
+
+    /// A key is known by its shape, whether it comes as a bearer token or as the password. So is a JWT.
+    pub fn is_key(&self) -> bool {
+        key::is_key(self.secret().expose())
+    }
+
+    /// The provider that must check these, if they are a JWT.
+    pub fn provider<'a>(&self, directory: &'a Directory) -> Option<&'a Provider> {
+        directory.oidc.as_ref().filter(|_| oidc::is_jwt(self.secret().expose()))
+    }
+
     pub fn to_header(&self) -> String {
         match self {
             Self::Password { user, password } => {
@@ -73,14 +94,32 @@ impl Login {
 pub struct Auth {
     checker: Checker,
     throttle: Throttle,
+    pub disabled: Disabled,
 }
 
 impl Auth {
+    /// The one check of credentials, for every door and the admin address.
     pub async fn verify(&self, directory: Arc<Directory>, credentials: &Credentials, from: IpAddr) -> Result<Login> {
-        let (name, password) = match credentials {
-            Credentials::Password { user, password } => (user, password),
+        // Keys and signatures cannot be guessed, so only passwords are throttled.
+        let user = match credentials {
+            _ if credentials.is_key() => key_owner(&directory, credentials)?,
+            _ if let Some(provider) = credentials.provider(&directory) => {
+                provider.user(&Box::pin(provider.verify(credentials.secret())).await?, &directory.config)?
+            }
+            Credentials::Password { user, password } => self.check_password(&directory, user, password, from).await?,
             Credentials::Bearer(token) => return Err(crate::session::Pool::unknown(token.expose())),
         };
+        self.disabled.check(&user)?;
+        Ok(Login { user, directory })
+    }
+
+    async fn check_password(
+        &self,
+        directory: &Directory,
+        name: &str,
+        password: &Secret,
+        from: IpAddr,
+    ) -> Result<Arc<User>> {
         let user = directory.users.get(name).cloned();
         let stored = user.as_ref().and_then(|user| user.password.as_deref());
         let mut attempt = self.throttle.admit(from, name, directory.config.limits.max_failed_logins).await?;
@@ -91,7 +130,7 @@ impl Auth {
         }
         let is_right = remembered == Some(true) || self.checker.check(stored, password).await?;
         match user {
-            Some(user) if is_right => Ok(Login { user, directory }),
+            Some(user) if is_right => Ok(user),
             _ => {
                 attempt.fail();
                 Err(Error::wrong_password())
@@ -111,4 +150,10 @@ impl Auth {
         let proof = upstream_login.await.inspect_err(|_| attempt.fail())?;
         Ok((Login { user, directory }, proof))
     }
+}
+
+fn key_owner(directory: &Directory, credentials: &Credentials) -> Result<Arc<User>> {
+    let owner = directory.keys.get(&KeyDigest::of(credentials.secret()));
+    let owner = owner.filter(|owner| !matches!(credentials, Credentials::Password { user, .. } if *user != owner.name));
+    owner.cloned().ok_or_else(|| Error::BadLogin("the API key is unknown, revoked, or another user's".into()))
 }

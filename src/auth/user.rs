@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use super::Password;
+use super::oidc::Claims;
 use crate::config::{Config, Role, Timeout, UserConfig};
 
 /// A user's identity. It outlasts changes to the user's settings, but not the removal of the name.
@@ -22,6 +23,8 @@ pub struct User {
     pub disconnected_timeout: Timeout,
     pub query_timeout: Timeout,
     pub result_timeout: Timeout,
+    /// For a user who comes from a JWT, and not from the configuration.
+    pub claims: Option<Arc<Claims>>,
     pub(super) password: Option<Arc<Password>>,
 }
 
@@ -45,6 +48,7 @@ impl User {
             disconnected_timeout: own.disconnected_timeout.unwrap_or(limits.disconnected_timeout),
             query_timeout: own.query_timeout.unwrap_or(limits.query_timeout),
             result_timeout: own.result_timeout.unwrap_or(limits.result_timeout),
+            claims: None,
             password,
         }
     }

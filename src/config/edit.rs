@@ -1,36 +1,45 @@
 //! Changes the users in a configuration file, and keeps its comments and layout.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use toml_edit::{Array, DocumentMut, Item, Table, TableLike, value};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike, value};
 
 use super::{Role, Secret};
-use crate::auth::hash_password;
+use crate::auth::{KeyDigest, hash_password};
 
 /// The file alone: editing it needs none of the secrets that it points to.
 pub struct ConfigFile {
     path: PathBuf,
     document: DocumentMut,
     crlf: bool,
+    /// Edits take turns, or one could undo another, and bring a revoked key back.
+    _lock: File,
 }
 
 pub struct UserSummary {
     pub name: String,
     pub role: String,
     pub backends: Vec<String>,
+    pub keys: Vec<String>,
 }
 
 impl ConfigFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let read = fs::canonicalize(path).and_then(|path| Ok((fs::read_to_string(&path)?, path)));
-        let (text, path) = read.with_context(|| format!("cannot read {}", path.display()))?;
+        let read = fs::canonicalize(path).and_then(|path| {
+            // The folder, since saving replaces the file.
+            let lock = File::open(path.parent().unwrap_or(&path))?;
+            lock.lock()?;
+            Ok((fs::read_to_string(&path)?, path, lock))
+        });
+        let (text, path, _lock) = read.with_context(|| format!("cannot read {}", path.display()))?;
         let document =
             text.parse().map_err(|error: toml_edit::TomlError| anyhow!("{}: {}", path.display(), error.message()))?;
-        Ok(Self { path, document, crlf: text.contains("\r\n") })
+        Ok(Self { path, document, crlf: text.contains("\r\n"), _lock })
     }
 
     pub fn users(&self) -> Vec<UserSummary> {
@@ -41,6 +50,7 @@ impl ConfigFile {
                 name: name.to_owned(),
                 role: user.get("role").and_then(Item::as_str).map_or(Role::default().to_string(), str::to_owned),
                 backends: listed.unwrap_or_else(|| self.backends()),
+                keys: user.get("keys").map(key_names).unwrap_or_default(),
             }
         };
         self.entries("users").map(summary).collect()
@@ -64,6 +74,7 @@ impl ConfigFile {
         if !backends.is_empty() {
             user["backends"] = value(Array::from_iter(backends));
         }
+        user["added"] = value(humantime::format_rfc3339_millis(SystemTime::now()).to_string());
         users.insert(name, Item::Table(user));
         Ok(())
     }
@@ -83,6 +94,33 @@ impl ConfigFile {
         Ok(())
     }
 
+    pub fn add_key(&mut self, user: &str, name: &str, key: &Secret) -> Result<()> {
+        let keys = self.keys_mut(user)?;
+        ensure!(!keys.iter().any(|key| key_name(key) == Some(name)), "{user} has a key named {name:?} already");
+        let entry = InlineTable::from_iter([("name", name), ("sha256", KeyDigest::of(key).as_str())]);
+        keys.push_formatted(toml_edit::Value::from(entry).decorated("\n  ", ""));
+        keys.set_trailing_comma(true);
+        if !keys.trailing().as_str().is_some_and(|text| text.contains('\n')) {
+            keys.set_trailing("\n");
+        }
+        Ok(())
+    }
+
+    pub fn revoke_key(&mut self, user: &str, name: &str) -> Result<()> {
+        let keys = self.keys_mut(user)?;
+        let before = keys.len();
+        keys.retain(|key| key_name(key) != Some(name));
+        ensure!(keys.len() < before, "{user} has no key named {name:?}");
+        Ok(())
+    }
+
+    /// Makes the list, if the user has none.
+    pub fn keys_mut(&mut self, user: &str) -> Result<&mut Array> {
+        let keys = self.user_mut(user)?.entry("keys").or_insert(value(Array::new()));
+        keys.make_value();
+        keys.as_array_mut().with_context(|| format!("users.{user}.keys is not a list"))
+    }
+
     pub fn remove_user(&mut self, name: &str) -> Result<()> {
         self.user_mut(name)?;
         self.users_mut()?.remove(name);
@@ -95,7 +133,7 @@ impl ConfigFile {
     }
 
     /// Replaces the file in one step, with the same owner and mode.
-    pub fn save(&self) -> Result<()> {
+    pub fn save(self) -> Result<()> {
         let text = self.document.to_string();
         let text = if self.crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text };
         let replace = || -> std::io::Result<()> {
@@ -128,4 +166,13 @@ impl ConfigFile {
             .as_table_like_mut()
             .context("users is not a table")
     }
+}
+
+fn key_name(key: &toml_edit::Value) -> Option<&str> {
+    key.as_inline_table()?.get("name")?.as_str()
+}
+
+fn key_names(keys: &Item) -> Vec<String> {
+    let keys = keys.clone().into_value().ok();
+    keys.iter().filter_map(|keys| keys.as_array()).flatten().filter_map(key_name).map(str::to_owned).collect()
 }

@@ -61,12 +61,7 @@ impl Config {
     fn complete_own_paths(&mut self) {
         let state = self.state_directory.as_deref().or(self.file.as_ref().map(|_| self.folder.as_path()));
         self.state_directory = state.map(|path| resolve(&self.folder, path));
-        if let Some(tls) = &mut self.tls {
-            tls.resolve_paths(&self.folder);
-            self.secret_files.push(tls.key.clone());
-            // Whoever could write this one could let any client in.
-            self.secret_files.extend(tls.client_ca.clone());
-        }
+        self.complete_security_paths();
     }
 
     /// Makes paths absolute, and fills in the variables of `init_sql`.

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 pub use backend::{Account, BackendConfig, DuckdbConfig, EngineConfig, Pooling};
 pub use limits::Limits;
-pub use security::TlsConfig;
+pub use security::{ApiKey, Network, OidcConfig, TlsConfig};
 use serde::Deserialize;
 pub use values::{Role, Secret, Timeout};
 
@@ -27,6 +27,7 @@ pub struct Config {
     pub state_directory: Option<PathBuf>,
     pub listen: Listen,
     pub tls: Option<TlsConfig>,
+    pub oidc: Option<OidcConfig>,
     pub limits: Limits,
     pub log: Log,
     pub backends: BTreeMap<String, BackendConfig>,
@@ -52,12 +53,19 @@ pub struct Listen {
     #[serde(deserialize_with = "values::some_address")]
     pub mysql: Option<SocketAddr>,
     pub allow_plaintext: bool,
+    pub trusted_proxies: Vec<Network>,
 }
 
 impl Default for Listen {
     fn default() -> Self {
         let loopback = |port| SocketAddr::from(([127, 0, 0, 1], port));
-        Self { flight: loopback(32010), admin: loopback(32011), mysql: None, allow_plaintext: false }
+        Self {
+            flight: loopback(32010),
+            admin: loopback(32011),
+            mysql: None,
+            allow_plaintext: false,
+            trusted_proxies: Vec::new(),
+        }
     }
 }
 
@@ -92,6 +100,10 @@ pub enum LogLevel {
 pub struct UserConfig {
     pub password: Option<Secret>,
     pub password_hash: Option<Secret>,
+    /// Even an empty list stands in for a password, so that revoking the last key leaves the file valid.
+    pub keys: Option<Vec<ApiKey>>,
+    /// When `flightgate user add` wrote this table.
+    pub added: Option<String>,
     pub role: Role,
     pub backends: Vec<String>,
     pub roles: BTreeMap<String, Role>,
@@ -118,8 +130,7 @@ impl Config {
 
     /// Checks what no single value shows.
     fn validate(&self) -> anyhow::Result<()> {
-        let Listen { flight, admin, mysql, allow_plaintext } = self.listen;
-        self.tls.as_ref().map(crate::net::tls::Tls::load).transpose()?;
+        let Listen { flight, admin, mysql, allow_plaintext, .. } = self.listen;
         let may_be_public = allow_plaintext || self.tls.is_some();
         for (key, address) in [("flight", Some(flight)), ("admin", Some(admin)), ("mysql", mysql)] {
             if let Some(address) = address.filter(|address| !address.ip().is_loopback() && !may_be_public) {
@@ -132,7 +143,8 @@ impl Config {
                 self.validate_paths(duckdb).with_context(|| format!("backends.{name}.allowed_paths"))?;
             }
         }
-        self.users.iter().try_for_each(|(name, user)| self.validate_user(name, user))
+        self.users.iter().try_for_each(|(name, user)| self.validate_user(name, user))?;
+        self.validate_security()
     }
 
     fn validate_paths(&self, duckdb: &DuckdbConfig) -> anyhow::Result<()> {
@@ -150,20 +162,26 @@ impl Config {
         Ok(())
     }
 
-    fn validate_user(&self, name: &str, user: &UserConfig) -> anyhow::Result<()> {
-        ensure!(!name.is_empty() && !name.contains(':'), "users.{name}: a name cannot be empty or hold a colon");
+    /// For a user or a group, whose table is at `path`.
+    fn validate_grants(&self, path: &str, name: &str, user: &UserConfig) -> anyhow::Result<()> {
         let grants = self.grants(user);
-        ensure!(!grants.is_empty(), "users.{name}.backends: there are several backends, so list this user's");
+        ensure!(!grants.is_empty(), "{path}.backends: there are several backends, so list this user's");
         if let Some(other) = user.roles.keys().find(|key| !grants.iter().any(|(backend, _)| backend == *key)) {
-            bail!("users.{name}.roles.{other}: that is not one of this user's backends");
+            bail!("{path}.roles.{other}: that is not one of this user's backends");
         }
-        let mut needs_password = false;
         for (backend, role) in &grants {
             let config = self.backends.get(backend);
-            let config = config.with_context(|| format!("users.{name}.backends: there is no backend {backend:?}"))?;
-            config.account(backend, name, *role).with_context(|| format!("users.{name}"))?;
-            needs_password |= !config.is_passthrough();
+            let config = config.with_context(|| format!("{path}.backends: there is no backend {backend:?}"))?;
+            config.account(backend, name, *role).with_context(|| path.to_owned())?;
         }
+        Ok(())
+    }
+
+    fn validate_user(&self, name: &str, user: &UserConfig) -> anyhow::Result<()> {
+        ensure!(!name.is_empty() && !name.contains(':'), "users.{name}: a name cannot be empty or hold a colon");
+        self.validate_grants(&format!("users.{name}"), name, user)?;
+        let needs_password = user.keys.is_none()
+            && self.grants(user).iter().any(|(backend, _)| !self.backends[backend].is_passthrough());
         match (&user.password, &user.password_hash) {
             (Some(_), Some(_)) => bail!("users.{name}: give a password or a password_hash, not both"),
             (None, None) if needs_password => bail!("users.{name}: needs password_hash, password_env or password_file"),

@@ -43,7 +43,7 @@ impl Connection {
         Arrival {
             protocol: Protocol::Flight,
             link: &self.link,
-            host: self.peer.address,
+            host: self.gateway.directory().config.listen.client(self.peer.address, headers),
             client: headers.get(USER_AGENT).and_then(text).unwrap_or_default(),
             backend: headers.get("backend").and_then(text),
         }

@@ -39,8 +39,10 @@ const SERVICE: &str = "/arrow.flight.protocol.FlightService/";
 const PING_EVERY: Duration = Duration::from_secs(20);
 
 pub async fn serve(listener: Listener, gateway: Arc<Gateway>, health: Health) {
-    let connection =
-        |peer| Connection { gateway: gateway.clone(), health: health.clone(), peer, link: Link::default() };
+    let connection = |peer: Arc<Peer>| {
+        let link = Link::new(gateway.directory().config.listen.is_proxy(peer.address));
+        Connection { gateway: gateway.clone(), health: health.clone(), peer, link }
+    };
     listener.serve(&gateway, |stream, peer| Arc::new(connection(peer)).serve(stream)).await;
 }
 

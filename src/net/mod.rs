@@ -2,6 +2,7 @@
 
 mod gather;
 mod lobby;
+mod proxy;
 pub mod tls;
 
 use std::net::SocketAddr;

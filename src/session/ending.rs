@@ -16,6 +16,9 @@ pub enum Ending {
     Idle(Timeout),
     Disconnected(Timeout),
     UserRemoved,
+    UserDisabled {
+        by: String,
+    },
     BackendRemoved,
     Shutdown,
 }
@@ -30,6 +33,7 @@ impl Ending {
             Self::Idle(_) => "wait_timeout",
             Self::Disconnected(_) => "disconnected_timeout",
             Self::UserRemoved => "user_removed",
+            Self::UserDisabled { .. } => "user_disabled",
             Self::BackendRemoved => "backend_removed",
             Self::Shutdown => "shutdown",
         }
@@ -50,6 +54,7 @@ impl fmt::Display for Ending {
             Self::Idle(timeout) => write!(formatter, "idle for {timeout} (wait_timeout)"),
             Self::Disconnected(timeout) => write!(formatter, "disconnected for {timeout} (disconnected_timeout)"),
             Self::UserRemoved => write!(formatter, "its user was removed"),
+            Self::UserDisabled { by } => write!(formatter, "its user was disabled by {by}"),
             Self::BackendRemoved => write!(formatter, "its backend was removed"),
             Self::Shutdown => write!(formatter, "the gateway shut down"),
         }

@@ -10,7 +10,7 @@ use super::{Link, Options, Protocol, Session, State, Token, keeper};
 use crate::auth::{Credentials, Login};
 use crate::backend::Lease;
 use crate::config::Account;
-use crate::directory::Access;
+use crate::directory::{Access, Directory};
 use crate::error::{Error, Result};
 use crate::gateway::Gateway;
 use crate::statement::Lane;
@@ -51,8 +51,10 @@ impl Gateway {
     /// Records a login that failed.
     pub fn refused(&self, credentials: &Credentials, host: SocketAddr, error: &Error) {
         // An unknown name may be a password typed into the wrong field.
+        let directory = self.directory();
         let user = match credentials {
-            Credentials::Password { user, .. } if self.directory().users.contains_key(user) => Some(user.as_str()),
+            _ if credentials.provider(&directory).is_some() => None,
+            Credentials::Password { user, .. } if directory.users.contains_key(user) => Some(user.as_str()),
             _ => None,
         };
         self.telemetry.session_refused(user, host, error);
@@ -62,9 +64,9 @@ impl Gateway {
     async fn check(&self, credentials: &Credentials, arrival: &Arrival<'_>) -> Result<(Login, Access, Option<Lease>)> {
         let (directory, from) = (self.directory(), arrival.host.ip());
         if let Credentials::Password { user, .. } = credentials
-            && let Some(user) = directory.users.get(user).filter(|user| !user.has_password()).cloned()
+            && let Some(user) = directory.users.get(user).cloned()
             && let Ok(access) = directory.access(&user, arrival.backend)
-            && access.backend.config.is_passthrough()
+            && is_left_to_upstream(credentials, &access, &directory)
         {
             let (login, lease) = self.auth.delegate(directory, user, from, pass_through(credentials, &access)).await?;
             return Ok((login, access, Some(lease)));
@@ -106,12 +108,14 @@ impl Gateway {
                 disconnected: None,
                 users_disconnected,
                 is_tentative,
+                stays_tentative: false,
                 options: Options::default(),
                 transaction_since: None,
             }),
             changed: tokio::sync::Notify::new(),
         };
-        let session = self.pool.open(login, arrival.protocol, || self.directory(), build)?;
+        let current = || self.auth.disabled.check(login.user()).map(|()| self.directory());
+        let session = self.pool.open(login, arrival.protocol, current, build)?;
         if let Some(session) = &session {
             arrival.link.attach(session);
             self.telemetry.session_opened(session);
@@ -121,7 +125,21 @@ impl Gateway {
     }
 }
 
+/// Whether only a passthrough backend can check the credentials.
+pub(super) fn is_left_to_upstream(credentials: &Credentials, access: &Access, directory: &Directory) -> bool {
+    access.backend.config.is_passthrough()
+        && !access.user.has_password()
+        && !credentials.is_key()
+        && credentials.provider(directory).is_none()
+}
+
 async fn pass_through(credentials: &Credentials, access: &Access) -> Result<Lease> {
+    if credentials.is_key() {
+        let name = &access.backend.name;
+        return Err(Error::Denied(format!(
+            "the backend {name} takes your own login, and an API key is never passed on"
+        )));
+    }
     let login = match credentials.clone() {
         Credentials::Password { user, password } => {
             Account { username: Some(user), password: Some(password), ..Account::default() }

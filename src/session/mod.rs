@@ -90,6 +90,8 @@ struct State {
     /// The user's disconnected sessions.
     users_disconnected: Gauge,
     is_tentative: bool,
+    /// It may hold the transaction of another client than the one that has its token.
+    stays_tentative: bool,
     options: Options,
     transaction_since: Option<Instant>,
 }
@@ -232,7 +234,7 @@ impl Session {
             return Err(ending.refusal(&self.token));
         }
         state.calls += 1;
-        Ok(Caller(self.clone()))
+        Ok(Caller { session: self.clone(), is_guest: false })
     }
 
     pub fn touch(&self) {
@@ -263,19 +265,23 @@ impl Session {
 }
 
 /// A call in progress. Only an open session gives one, and every statement needs one.
-pub struct Caller(Arc<Session>);
+pub struct Caller {
+    session: Arc<Session>,
+    /// It came through a proxy with a credential, so it may not be from the client that was offered the token.
+    is_guest: bool,
+}
 
 impl Deref for Caller {
     type Target = Arc<Session>;
 
     fn deref(&self) -> &Arc<Session> {
-        &self.0
+        &self.session
     }
 }
 
 impl Drop for Caller {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
+        let mut state = self.session.state.lock();
         state.calls -= 1;
         state.last_active = Instant::now();
     }

@@ -33,11 +33,12 @@ struct Books {
 
 impl Pool {
     /// Admits a login. Gives no session if the configuration has changed since the login was checked.
+    /// `current` runs under the lock, and may still refuse.
     pub(super) fn open(
         &self,
         login: &Login,
         protocol: Protocol,
-        current: impl FnOnce() -> Arc<Directory>,
+        current: impl FnOnce() -> Result<Arc<Directory>>,
         build: impl FnOnce(SessionId, Gauge) -> Session,
     ) -> Result<Option<Arc<Session>>> {
         let config = &login.directory().config;
@@ -50,7 +51,7 @@ impl Pool {
         if books.refuses_logins {
             return Err(Error::Unavailable("the gateway is shutting down".into()));
         }
-        if !Arc::ptr_eq(login.directory(), &current()) {
+        if !Arc::ptr_eq(login.directory(), &current()?) {
             return Ok(None);
         }
         let slot = books.ledger.admit(login.user().id, protocol, quotas)?;
@@ -84,7 +85,7 @@ impl Pool {
             return Err(ending.map_or_else(|| Self::unknown(token.expose()), |ending| ending.refusal(token)));
         };
         link.attach(&session);
-        session.state.lock().is_tentative = false;
+        session.take_up_token();
         session.enter()
     }
 

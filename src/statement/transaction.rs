@@ -77,6 +77,7 @@ impl Transaction {
 impl Caller {
     /// Turns autocommit off, until `end_transaction`.
     pub async fn begin_transaction(&self) -> Result<Handle> {
+        self.keep_from_token()?;
         self.in_turn(Subject::Quiet, None, |mut turn| async move {
             turn.require_transactions().await?;
             let transaction = &mut turn.line.transaction;

@@ -51,7 +51,7 @@ impl Rows {
 
 impl Client {
     pub async fn log_in(backend: Option<&str>) -> Result<Self> {
-        let channel = connect("FLIGHTGATE_URL", "grpc://127.0.0.1:32010").await?;
+        let channel = connect("FLIGHTGATE_URL", "127.0.0.1:32010").await?;
         let mut service = FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX);
         let mut request = Request::new(stream::empty::<HandshakeRequest>());
         request.metadata_mut().insert("authorization", authorization()?);
