@@ -56,7 +56,8 @@ impl Serve {
             (Config::load(file)?, welcome("SELECT 42 AS answer"))
         };
         telemetry::start_logging(&config.log);
-        server::run(config, |addresses| drop(output::line(banner(addresses, welcome)))).await
+        let served = server::run(config, |addresses| drop(output::line(banner(addresses, welcome)))).await;
+        if self.data.is_some() { served.map_err(data::explain) } else { served }
     }
 }
 

@@ -5,13 +5,22 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::sql::Dialect;
 
-/// Left to guess, DuckDB drops the lines before a ragged one, and picks a day and a month in 01/02/2024.
-const CSV_OPTIONS: &str = r#"header = true, skip = 0, comment = '', quote = '"', escape = '"', sample_size = -1,
-    dateformat = '%Y-%m-%d', timestampformat = '%Y-%m-%d %H:%M:%S'"#;
+/// Left to guess, DuckDB drops the lines before a ragged one.
+const CSV_OPTIONS: &str = r#"header = true, skip = 0, comment = '', quote = '"', escape = '"'"#;
+
+/// Each column's type. Only ISO 8601 makes a date: DuckDB would pick a day, a month and a year in 01/02/03.
+const CSV_TYPES: &str = r"CASE
+    WHEN NOT bool_and(COLUMNS(*) IS NULL OR try_cast(COLUMNS(*)::TEXT AS TIMESTAMP) IS NOT NULL)
+        THEN typeof(first(COLUMNS(*)))
+    WHEN bool_and(COLUMNS(*)::TEXT SIMILAR TO '\d{4}-\d\d-\d\d') THEN 'DATE'
+    WHEN bool_and(COLUMNS(*)::TEXT SIMILAR TO '\d{4}-\d\d-\d\d[ T][\d:]+(\.\d{1,6})?') THEN 'TIMESTAMP'
+    WHEN bool_and(COLUMNS(*)::TEXT SIMILAR TO '\d{4}-\d\d-\d\d[ T][\d:]+(\.\d{1,6})?(Z|[+-][\d:]+)')
+        THEN 'TIMESTAMPTZ'
+    ELSE typeof(first(COLUMNS(*))) END";
 
 pub struct Table {
     pub name: String,
@@ -60,10 +69,24 @@ pub fn init_sql(tables: &[Table]) -> Result<String> {
             format!("CREATE VIEW {name} AS FROM read_parquet({source});\n")
         } else {
             let delimiter = delimiter(file).with_context(|| format!("cannot read {path}"))?;
-            format!("CREATE TABLE {name} AS FROM read_csv({source}, delim = '{delimiter}', {CSV_OPTIONS});\n")
+            let source = format!("{source}, delim = '{delimiter}', {CSV_OPTIONS}");
+            format!(
+                "SET VARIABLE types = (SELECT list_value(*COLUMNS(*)) FROM (SELECT {CSV_TYPES} FROM read_csv({source},
+                     sample_size = -1, auto_type_candidates = ['BOOLEAN', 'BIGINT', 'HUGEINT', 'DOUBLE'])));
+                 CREATE TABLE {name} AS FROM read_csv({source}, types = getvariable('types'));\n"
+            )
         };
     }
     Ok(sql + &format!("SET GLOBAL allowed_paths = [{}]", readable.join(", ")))
+}
+
+/// The engine's advice on a file that it cannot read names options that nobody can set here.
+pub fn explain(error: anyhow::Error) -> anyhow::Error {
+    let cause = error.root_cause().to_string();
+    let Some((_, file)) = cause.lines().find_map(|line| line.split_once("Error when sniffing file ")) else {
+        return error;
+    };
+    anyhow!("cannot read {file} It needs UTF-8, one header line, one kind of line end, and as many fields on each line")
 }
 
 /// The one that the header uses most. DuckDB's own guess turns a file with a ragged line into a single column.

@@ -75,9 +75,30 @@ def test_a_csv_file_means_the_same_however_it_was_saved(folder, serve):
         assert found == [(1, 'Zürich "West"', date(2026, 2, 1), "007", "01/02/2026")]
 
 
+def test_only_iso_8601_makes_a_date(folder, serve):
+    types = {
+        "2026-02-01": "DATE",
+        "2026-02-01T10:00:00": "TIMESTAMP",
+        "2026-02-01 10:00:00.5": "TIMESTAMP",
+        "2026-02-01T10:00:00+02:00": "TIMESTAMP WITH TIME ZONE",
+        "01/02/03": "VARCHAR",
+        "01-02-03": "VARCHAR",
+        "2026-02-31": "VARCHAR",
+        "20260201": "BIGINT",
+    }
+    (folder / "t.csv").write_text("\n".join([",".join(types), ",".join(types), "," * (len(types) - 1)]))
+    assert dict(rows(serve(folder), "SELECT column_name, column_type FROM (DESCRIBE t)")) == types
+
+
 def test_a_late_value_decides_its_column_type(folder, serve):
     (folder / "late.csv").write_text("v\n" + "1\n" * 30000 + "1.5\n")
     assert rows(serve(folder / "late.csv"), "SELECT max(v) FROM late") == [(1.5,)]
+
+
+def test_a_file_without_rows_is_an_empty_table(folder, serve):
+    (folder / "header.csv").write_text("a,b\n")
+    (folder / "nothing.csv").write_text("")
+    assert rows(serve(folder), "SELECT a FROM header UNION ALL FROM nothing") == []
 
 
 def test_nothing_can_be_changed_and_no_other_file_read(folder, start):
@@ -103,7 +124,7 @@ def test_nothing_can_be_changed_and_no_other_file_read(folder, start):
     [
         ("notes.txt", "", "holds no .parquet"),
         ("broken.parquet", "not Parquet at all", "broken.parquet"),
-        ("ragged.csv", "a,b\n1,2\n3,4,5\n6,7,8\n", "ragged.csv"),
+        ("ragged.csv", "a,b\n1,2\n3,4,5\n6,7,8\n", 'ragged.csv". It needs'),
     ],
 )
 def test_a_folder_that_cannot_be_served_whole_is_refused(folder, name, content, cause):

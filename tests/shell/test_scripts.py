@@ -19,7 +19,8 @@ def sql(shared_gateway):
 
 
 def test_a_script_runs_in_one_session_as_an_editor_saves_it(sql):
-    script = "\ufeffCREATE TEMP TABLE t (s TEXT);\r\n-- no; end\r\nINSERT INTO t VALUES ('a;b'), ($$c;$$);\r\nFROM t"
+    script = "\ufeffCREATE TEMP TABLE t (s TEXT);\r\n-- no; end\r\n"
+    script += "INSERT INTO t VALUES ('a;b'), ($$c;$$);\r\nFROM t"
     assert sql("--format", "csv", stdin=script).stdout == 's\n"a;b"\n"c;"\n'
     summaries = [line.split(" (")[0] for line in sql(stdin=script).stderr.splitlines()]
     assert summaries == ["OK", "OK, 2 rows changed", "2 rows"]
