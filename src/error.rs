@@ -1,5 +1,6 @@
 //! The one error type. Its text is for the client; each door maps the variants to its own codes.
 
+use arrow_flight::error::FlightError;
 use arrow_schema::ArrowError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -72,6 +73,12 @@ impl Error {
 
 impl From<ArrowError> for Error {
     fn from(error: ArrowError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<FlightError> for Error {
+    fn from(error: FlightError) -> Self {
         Self::Invalid(error.to_string())
     }
 }

@@ -91,8 +91,17 @@ impl Gateway {
     }
 }
 
+/// For each service account that serves some user. Other accounts get theirs once they have been used.
 fn add_spares(directory: &Directory) {
     for backend in directory.backends.values() {
-        backend.leases.add_spares(&backend.config.account);
+        let account = &backend.config.account;
+        let serves = |user| {
+            directory
+                .access(user, Some(&backend.name))
+                .is_ok_and(|access| access.grant().is_ok_and(|(_, own)| own == account))
+        };
+        if directory.users.values().any(serves) {
+            backend.leases.add_spares(account);
+        }
     }
 }

@@ -15,6 +15,10 @@ use crate::error::{Error, Result};
 /// The continuation marker and the header's length, which precede each message of an IPC stream.
 pub const PREFIX: usize = 8;
 
+/// The fields of a `FlightData` that hold a message's header and body.
+pub const DATA_HEADER: u32 = 2;
+pub const DATA_BODY: u32 = 1000;
+
 /// One record batch or dictionary.
 #[derive(Clone, Debug)]
 pub struct Message {
@@ -89,7 +93,8 @@ pub fn parse(header: &[u8]) -> Result<arrow_ipc::Message<'_>> {
     arrow_ipc::root_as_message(header).map_err(|error| Error::Invalid(format!("malformed Arrow message: {error}")))
 }
 
-fn take(stream: &mut VecDeque<Bytes>, mut length: usize) -> Vec<Bytes> {
+/// Removes that many bytes from the front.
+pub fn take(stream: &mut VecDeque<Bytes>, mut length: usize) -> Vec<Bytes> {
     let mut pieces = Vec::new();
     while length > 0
         && let Some(mut piece) = stream.pop_front()
@@ -103,7 +108,7 @@ fn take(stream: &mut VecDeque<Bytes>, mut length: usize) -> Vec<Bytes> {
     pieces
 }
 
-fn join(pieces: &[Bytes]) -> Bytes {
+pub fn join(pieces: &[Bytes]) -> Bytes {
     match pieces {
         [whole] => whole.clone(),
         _ => pieces.concat().into(),

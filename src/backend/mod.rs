@@ -4,6 +4,7 @@ mod blocking;
 #[cfg(test)]
 pub mod double;
 mod duckdb;
+mod flight;
 mod lease;
 pub mod metadata;
 
@@ -48,6 +49,7 @@ impl Backend {
         tasks: &TaskTracker,
     ) -> anyhow::Result<Self> {
         let engine: Arc<dyn Engine> = match (&config.engine, previous) {
+            (EngineConfig::Flight(flight), _) => Arc::new(flight::Flight::open(name, config, flight, tasks)?),
             (_, Some(previous)) if previous.config.engine == config.engine => previous.engine.clone(),
             (EngineConfig::Duckdb(duckdb), _) => Arc::new(duckdb::Duckdb::open(name, duckdb, tasks).await?),
         };
@@ -74,9 +76,9 @@ pub trait Engine: Send + Sync + 'static {
     /// Opens a session. `Error::Unavailable` is tried again; `Error::BadLogin` says that the account was refused.
     async fn connect(&self, account: &Account) -> Result<Box<dyn Connection>>;
 
-    /// Whether a session could be opened now, as far as the engine can tell without trying.
-    fn is_healthy(&self) -> bool {
-        true
+    /// Whether a session could be opened now, if the engine can tell without trying.
+    fn is_healthy(&self) -> Option<bool> {
+        None
     }
 
     /// Called once, when the gateway stops and every session has ended.
@@ -125,6 +127,11 @@ pub trait Connection: Send + 'static {
         false
     }
 
+    /// Whether the last call found the session gone before anything ran, so that a new session can take the call.
+    fn was_refused(&self) -> bool {
+        false
+    }
+
     /// Stops what still runs, rolls back, and ends the backend's session.
     async fn close(self: Box<Self>) -> Result<()>;
 }
@@ -133,6 +140,8 @@ pub trait Connection: Send + 'static {
 #[derive(Clone)]
 pub struct Context {
     pub role: Role,
+    /// The client takes the engine's own types.
+    pub native_types: bool,
     pub stop: Arc<Stop>,
     pub progress: Arc<Progress>,
 }
@@ -140,7 +149,7 @@ pub struct Context {
 impl Context {
     /// For the gateway's own calls.
     pub fn trusted() -> Self {
-        Self { role: Role::Admin, stop: Arc::default(), progress: Arc::default() }
+        Self { role: Role::Admin, native_types: false, stop: Arc::default(), progress: Arc::default() }
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{Role, Secret, Timeout};
+use super::{FlightConfig, Role, Secret, Timeout};
 use crate::error::{Error, Result};
 use crate::sql::Dialect;
 
@@ -28,6 +28,7 @@ pub struct BackendConfig {
 #[serde(rename_all = "lowercase")]
 pub enum EngineConfig {
     Duckdb(DuckdbConfig),
+    Flight(FlightConfig),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -115,6 +116,7 @@ impl BackendConfig {
     pub fn kind(&self) -> &'static str {
         match self.engine {
             EngineConfig::Duckdb(_) => "duckdb",
+            EngineConfig::Flight(_) => "flight",
         }
     }
 
@@ -125,6 +127,16 @@ impl BackendConfig {
     /// No more statements run than there are upstream sessions, so that they wait in the fair queue, not for a lease.
     pub fn max_running(&self) -> usize {
         self.max_running.or(self.upstream.as_ref().map(|upstream| upstream.max_sessions)).map_or(64, NonZeroUsize::get)
+    }
+
+    /// Every account, with what follows the backend's name in its key.
+    pub fn accounts(&self) -> Vec<(String, &Account)> {
+        let mut accounts = vec![(String::new(), &self.account)];
+        if let Some(UpstreamConfig { roles, users, .. }) = &self.upstream {
+            accounts.extend(roles.iter().map(|(role, account)| (format!(".roles.{role}"), account)));
+            accounts.extend(users.iter().map(|(user, account)| (format!(".users.{user}"), account)));
+        }
+        accounts
     }
 
     /// The account that serves a user. On an upstream only an account can hold a reader to its role.

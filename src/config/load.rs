@@ -67,7 +67,11 @@ impl Config {
     /// Makes paths absolute, and fills in the variables of `init_sql`.
     fn complete_backends(&mut self) -> Result<()> {
         for (name, backend) in &mut self.backends {
-            let EngineConfig::Duckdb(duckdb) = &mut backend.engine;
+            if let EngineConfig::Flight(flight) = &mut backend.engine {
+                flight.tls_ca = flight.tls_ca.as_ref().map(|path| resolve(&self.folder, path));
+                self.secret_files.extend(flight.tls_ca.clone());
+            }
+            let EngineConfig::Duckdb(duckdb) = &mut backend.engine else { continue };
             if duckdb.file().is_some() {
                 duckdb.path = resolve(&self.folder, &duckdb.path);
             }

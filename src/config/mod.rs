@@ -3,6 +3,7 @@
 mod backend;
 pub mod data;
 pub mod edit;
+mod flight;
 mod limits;
 mod load;
 mod security;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 pub use backend::{Account, BackendConfig, DuckdbConfig, EngineConfig, Pooling};
+pub use flight::{FlightConfig, Location};
 pub use limits::Limits;
 pub use security::{ApiKey, Network, OidcConfig, TlsConfig};
 use serde::Deserialize;
@@ -139,6 +141,9 @@ impl Config {
         }
         ensure!(!self.backends.is_empty(), "backends: there is none; add a table such as [backends.local]");
         for (name, backend) in &self.backends {
+            if let EngineConfig::Flight(flight) = &backend.engine {
+                flight.validate(name, backend)?;
+            }
             if let EngineConfig::Duckdb(duckdb) = &backend.engine {
                 self.validate_paths(duckdb).with_context(|| format!("backends.{name}.allowed_paths"))?;
             }

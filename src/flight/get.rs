@@ -10,7 +10,7 @@ use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, k
 
 use super::wire::{self, Response};
 use crate::error::Result;
-use crate::ipc::{self, Encoder, Message};
+use crate::ipc::{self, DATA_BODY, DATA_HEADER, Encoder, Message};
 use crate::session::Caller;
 use crate::statement::{Cursor, Ticket};
 
@@ -18,9 +18,6 @@ use crate::statement::{Cursor, Ticket};
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// Each piece becomes an HTTP/2 frame, so smaller ones are worth copying together.
 const OWN_PIECE: usize = 16 << 10;
-
-const DATA_HEADER: u32 = 2;
-const DATA_BODY: u32 = 1000;
 
 pub fn stream(caller: &Caller, ticket: &arrow_flight::Ticket) -> Result<Response> {
     let Cursor { schema, encoded_schema, messages } = caller.fetch(Ticket::parse(&ticket.ticket)?)?;

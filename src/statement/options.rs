@@ -80,12 +80,14 @@ impl Turn {
     async fn set_namespace(&mut self, namespace: Namespace) -> Result<()> {
         if namespace != Namespace::default() {
             self.admit(Admission::Unpaused).await?;
-            let context = self.trusted_context();
-            if let Some(lease) = &mut self.line.lease {
-                let set = self.clock.run(std::time::Duration::ZERO, lease.set_namespace(&namespace, &context)).await;
-                self.call_ended(set.is_ok(), false);
-                set?;
-            }
+            // Setting the catalog again would lose the old schema, even if the new one is then refused.
+            let catalog = namespace.catalog.clone().filter(|_| namespace.schema.is_none());
+            let change = Namespace { catalog, ..namespace.clone() };
+            self.call(false, |connection, context| {
+                async move { connection.set_namespace(&change, context).await }.boxed()
+            })
+            .await?;
+            self.line.lease.iter_mut().for_each(|lease| lease.note_namespace(&namespace));
         } else if self.line.namespace != namespace {
             // Only a new backend session is sure to have the default.
             self.require_no_state("going back to the default catalog and schema")?;

@@ -134,7 +134,9 @@ impl Turn {
         let sql::Transaction::Begin { modes } = step else {
             return self.end_transaction(*step == sql::Transaction::Commit).await;
         };
-        self.require_transactions().await?;
+        if !self.facts().await?.sql_transactions {
+            self.require_transactions().await?;
+        }
         let transaction = &mut self.line.transaction;
         if transaction.requested.is_some() || transaction.has_begun() {
             return Err(already_open());

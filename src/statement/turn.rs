@@ -15,7 +15,7 @@ use super::queue::{Claim, Place};
 use super::record::{Record, Subject};
 use super::{Handle, control};
 use crate::backend::metadata::Facts;
-use crate::backend::{Connection, Context, Description, Ingest, Outcome, Parameters, Rows};
+use crate::backend::{Connection, Context, Description, Ingest, Lease, Outcome, Parameters, Rows};
 use crate::config::{Role, Timeout};
 use crate::directory::Access;
 use crate::error::{Error, Result};
@@ -185,8 +185,13 @@ impl Turn {
     pub async fn ingest(&mut self, target: Ingest, rows: Rows) -> Result<u64> {
         self.admit(Admission::Slot).await?;
         self.join_transaction(false).await?;
+        // Rows can be sent only once, so a cheap call goes first, to find an upstream session that has died.
+        if self.access.backend.config.upstream.is_some() && self.line.lease.as_ref().is_some_and(Lease::is_untried) {
+            let asked = self.call(false, |connection, context| connection.namespace(context)).await;
+            asked.err().filter(|_| self.line.lease.is_none()).map_or(Ok(()), Err)?;
+        }
         self.line.pinned |= target.temporary;
-        let count = self.call(true, |connection, context| connection.ingest(target, rows, context)).await?;
+        let count = self.call_once(true, |connection, context| connection.ingest(target, rows, context)).await?;
         self.record.running.add_rows(count);
         Ok(count)
     }
@@ -194,7 +199,7 @@ impl Turn {
     /// Asks for rows without changing anything.
     pub async fn rows(
         &mut self,
-        ask: impl for<'a> FnOnce(&'a mut dyn Connection, &'a Context) -> BoxFuture<'a, Result<Rows>>,
+        ask: impl for<'a> FnOnce(&'a mut dyn Connection, &'a Context) -> BoxFuture<'a, Result<Rows>> + Clone,
     ) -> Result<Rows> {
         let rows = self.call(false, ask).await?;
         self.unfinished = true;
@@ -216,15 +221,45 @@ impl Turn {
         leases.facts().cloned().ok_or_else(|| Error::Internal("the backend did not describe itself".into()))
     }
 
-    /// Calls the backend, once `admit` has given the turn a lease.
+    /// Calls the backend, once `admit` has given the turn a lease. One that died while it was idle is replaced.
     pub async fn call<T>(
+        &mut self,
+        is_write: bool,
+        call: impl for<'a> FnOnce(&'a mut dyn Connection, &'a Context) -> BoxFuture<'a, Result<T>> + Clone,
+    ) -> Result<T> {
+        let was_idle = self.line.lease.as_ref().is_some_and(Lease::is_untried);
+        let mut outcome = self.call_once(is_write, call.clone()).await;
+        let Line { lease, binding, namespace, pinned, .. } = &mut *self.line;
+        if was_idle
+            && outcome.is_err()
+            && let Some((_, tenancy)) = binding
+            && let Some(dead) = lease.take_if(|lease| lease.connection().was_refused())
+        {
+            let new = self.clock.stop.guard(Box::pin(tenancy.replace(dead, namespace))).await;
+            *lease = Some(new.inspect_err(|_| *pinned = false)?);
+            outcome = self.call_once(is_write, call).await;
+        }
+        outcome.map_err(|error| self.with_loss(error))
+    }
+
+    /// Where a failed call has cost the session its state, that is what its client must hear.
+    fn with_loss(&mut self, error: Error) -> Error {
+        self.notice_loss();
+        self.line.loss.take().unwrap_or(error)
+    }
+
+    async fn call_once<T>(
         &mut self,
         is_write: bool,
         call: impl for<'a> FnOnce(&'a mut dyn Connection, &'a Context) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
         let running = &self.record.running;
-        let context =
-            Context { role: self.access.grant()?.0, stop: running.stop.clone(), progress: running.progress.clone() };
+        let context = Context {
+            role: self.access.grant()?.0,
+            native_types: self.record.session.native_types(),
+            stop: running.stop.clone(),
+            progress: running.progress.clone(),
+        };
         let lease = self.line.lease.as_mut().ok_or_else(|| Error::Internal("a call has no lease".into()))?;
         running.stop.check()?;
         self.unfinished = true;
@@ -289,9 +324,7 @@ impl Turn {
                 tenancy.wait_for_turn().await?
             }
         };
-        // The service account's refusal is not the client's.
-        let refused = |error| if let Error::BadLogin(cause) = error { Error::Unavailable(cause) } else { error };
-        self.line.lease = Some(tenancy.lease(turn, namespace).await.map_err(refused)?);
+        self.line.lease = Some(tenancy.lease(turn, namespace).await?);
         if self.place.is_none() {
             self.wait_for_place(admission).await?;
         }

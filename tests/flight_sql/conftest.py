@@ -6,7 +6,7 @@ import pytest
 
 from clients.base import DriverError
 from clients.drivers import Drivers
-from harness import Gateway
+from harness import Gateway, relay_to
 
 
 @contextmanager
@@ -18,8 +18,19 @@ def embedded(folders):
         gateway.close()
 
 
+@contextmanager
+def relayed(folders):
+    with embedded(folders) as upstream:
+        gateway = Gateway(folders.mktemp("relay"), relay_to(upstream))
+        try:
+            yield gateway
+            upstream.assert_nothing_held()
+        finally:
+            gateway.close()
+
+
 # The gateways under test. Each has DuckDB's dialect, and the harness's users.
-SUBJECTS = {"embedded": embedded}
+SUBJECTS = {"embedded": embedded, "relayed": relayed}
 
 LEFTOVERS = """
     SELECT format('DROP {} "{}"."{}"', kind, schema_name, replace(name, '"', '""')) FROM (

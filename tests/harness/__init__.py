@@ -2,7 +2,7 @@
 
 from .errors import fails
 from .flight import Flight, basic, masked, pb
-from .gateway import BINARY, ROOT, Gateway, configuration, password, rows, run
+from .gateway import BINARY, ROOT, Gateway, configuration, password, relay_to, rows, run
 from .support import ENDLESS, SLOW, in_background, require_tool, wait_until
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "masked",
     "password",
     "pb",
+    "relay_to",
     "require_tool",
     "rows",
     "run",

@@ -49,6 +49,14 @@ def configuration(changes=None):
     return tomli_w.dumps(merge(DEFAULTS, changes or {}))
 
 
+def relay_to(*upstreams, **settings):
+    """The changes that put gateways behind the backend `local`, with an account there for each role."""
+    accounts = {user: {"username": user, "password": password(user)} for user in ROLES}
+    backend = {"kind": "flight", "urls": [upstream.flight_url for upstream in upstreams], **accounts["ana"]}
+    backend |= {"roles": {"admin": accounts["admin"], "reader": accounts["rita"]}}
+    return {"backends": {"local": merge(backend, settings) | {"path": None, "allowed_paths": None}}}
+
+
 def environment(changes):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("FLIGHTGATE_")}
     passwords = {f"{user.upper()}_PASSWORD": password(user) for user in ROLES}

@@ -180,6 +180,7 @@ fn survey(connection: &Connection, config: &DuckdbConfig) -> anyhow::Result<(Gat
         transactions: true,
         ingest: true,
         lists: ids.into_iter().zip(2..).map(|(id, column)| Ok((id, list(column)?))).collect::<anyhow::Result<_>>()?,
+        ..Facts::default()
     };
     Ok((Gate::new(list(0)?, &config.allowed_functions), facts))
 }

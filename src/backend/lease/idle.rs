@@ -25,6 +25,8 @@ struct Spares<T> {
     account: Arc<Account>,
     ready: Vec<T>,
     opening: usize,
+    /// Whether those that go are replaced.
+    is_wanted: bool,
 }
 
 impl<T> Default for Idle<T> {
@@ -77,6 +79,7 @@ impl<T> Idle<T> {
     pub fn begin_spare(&mut self, account: &Account, wanted: usize) -> Option<Arc<Account>> {
         let retired = self.retired;
         let spares = self.spares(account);
+        spares.is_wanted = true;
         (!retired && spares.ready.len() + spares.opening < wanted).then(|| {
             spares.opening += 1;
             spares.account.clone()
@@ -92,10 +95,24 @@ impl<T> Idle<T> {
         None
     }
 
+    /// Opens no more spares for `account` until it is next used.
+    pub fn give_up_spares(&mut self, account: &Account) {
+        self.spares(account).is_wanted = false;
+    }
+
+    pub fn wanting_spares(&self) -> Vec<Arc<Account>> {
+        self.accounts.iter().filter(|spares| spares.is_wanted).map(|spares| spares.account.clone()).collect()
+    }
+
+    pub fn take_spares(&mut self) -> Vec<T> {
+        self.accounts.iter_mut().flat_map(|spares| spares.ready.drain(..)).collect()
+    }
+
     pub fn clear(&mut self, for_good: bool) -> Vec<T> {
         self.retired |= for_good;
+        let spares = self.take_spares();
         let parked = self.parked.drain().flat_map(|(_, list)| list).map(|(_, session)| session);
-        parked.chain(self.accounts.iter_mut().flat_map(|spares| spares.ready.drain(..))).collect()
+        parked.chain(spares).collect()
     }
 
     /// Parked sessions, ready spares, and spares being opened.
@@ -115,7 +132,12 @@ impl<T> Idle<T> {
 
     fn spares(&mut self, account: &Account) -> &mut Spares<T> {
         let index = self.accounts.iter().position(|spares| *spares.account == *account).unwrap_or_else(|| {
-            self.accounts.push(Spares { account: Arc::new(account.clone()), ready: Vec::new(), opening: 0 });
+            self.accounts.push(Spares {
+                account: Arc::new(account.clone()),
+                ready: Vec::new(),
+                opening: 0,
+                is_wanted: false,
+            });
             self.accounts.len() - 1
         });
         &mut self.accounts[index]

@@ -6,15 +6,17 @@
 
 mod idle;
 mod open;
+mod spares;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::task::Poll;
 
 use idle::{Idle, TenantId};
 use open::Open;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::metadata::Facts;
 use super::{Connection, Context, Engine, Namespace};
@@ -41,6 +43,8 @@ pub struct Leases {
     facts: OnceCell<Arc<Facts>>,
     reachable: AtomicBool,
     waiters: Gauge,
+    /// The task that tops up the spares.
+    keeper: OnceLock<AbortOnDropHandle<()>>,
     held: Gauge,
     tasks: TaskTracker,
 }
@@ -63,7 +67,7 @@ impl Leases {
         let upstream = config.upstream.as_ref();
         let max_sessions =
             upstream.map_or(usize::MAX, |upstream| upstream.max_sessions.get()).min(Semaphore::MAX_PERMITS);
-        Arc::new(Self {
+        let leases = Arc::new(Self {
             name: name.to_owned(),
             engine,
             session_sql: config.session_sql.clone(),
@@ -81,9 +85,12 @@ impl Leases {
             facts: OnceCell::new(),
             reachable: true.into(),
             waiters: Gauge::default(),
+            keeper: OnceLock::new(),
             held,
             tasks,
-        })
+        });
+        leases.keep_spares();
+        leases
     }
 
     /// Known once any session has been opened.
@@ -100,7 +107,7 @@ impl Leases {
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.engine.is_healthy() && self.reachable.load(Relaxed)
+        self.engine.is_healthy().unwrap_or(self.reachable.load(Relaxed))
     }
 
     pub fn counts(&self) -> LeaseCounts {
@@ -129,37 +136,21 @@ impl Leases {
         drop(closed);
     }
 
-    /// Opens spare sessions in the background, while there is room that nobody waits for.
-    pub fn add_spares(self: &Arc<Self>, account: &Account) {
-        while self.spare_sessions > 0
-            && let Ok(turn) = self.turns.clone().try_acquire_owned()
-            && let Ok(place) = self.places.clone().try_acquire_owned()
-            && let Some(account) = { self.idle.lock().begin_spare(account, self.spare_sessions) }
-        {
-            let leases = self.clone();
-            self.tasks.spawn(async move {
-                let opened = leases.open(&account, account.clone(), place).await;
-                let refused = leases.idle.lock().finish_spare(&account, opened.ok());
-                drop((refused, turn));
-            });
-        }
-    }
-
     async fn wait_for_turn(&self) -> Result<Turn> {
         let _waiting = self.waiters.add(1);
         self.within_timeout(self.turns.clone()).await.map(Turn)
     }
 
-    /// With a turn in hand, every place that is taken is idle or closing, so one can be had.
+    /// With a turn in hand, enough of the places that are taken are idle or closing, so one can be had.
     async fn make_room(&self) -> Result<OwnedSemaphorePermit> {
-        if let Ok(place) = self.places.clone().try_acquire_owned() {
-            return Ok(place);
+        // Queueing comes first, or a newcomer could take the place that is freed here.
+        let mut place = std::pin::pin!(tokio::task::unconstrained(self.within_timeout(self.places.clone())));
+        if let Poll::Ready(place) = futures::poll!(&mut place) {
+            return place;
         }
         let victim = self.idle.lock().take_oldest();
-        match victim {
-            Some(victim) => victim.close().await,
-            None => self.within_timeout(self.places.clone()).await,
-        }
+        drop(victim);
+        place.await
     }
 
     async fn within_timeout(&self, semaphore: Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {
@@ -174,7 +165,7 @@ impl Leases {
     }
 
     fn lease(&self, open: Open, turn: Turn) -> Lease {
-        Lease { open, _turn: turn, _held: self.held.add(1) }
+        Lease { open, is_untried: false, turn, _held: self.held.add(1) }
     }
 }
 
@@ -205,18 +196,31 @@ impl Tenancy {
                 && (open.namespace == *namespace || open.namespace == Namespace::default())
         };
         let idle = std::iter::from_fn(|| leases.idle.lock().take(self.tenant, fits)).find(|open| !open.is_lost());
-        let open = match idle {
-            Some(open) => open,
-            None => {
-                Box::pin(async { leases.open(&self.account, self.account.clone(), leases.make_room().await?).await })
-                    .await?
-            }
-        };
+        let Some(open) = idle else { return Box::pin(self.new_lease(turn, namespace)).await };
         leases.add_spares(&self.account);
-        let mut lease = leases.lease(open, turn);
-        if lease.open.namespace != *namespace {
-            lease.set_namespace(namespace, &Context::trusted()).await?;
+        let mut lease = Lease { is_untried: true, ..leases.lease(open, turn) };
+        match lease.enter(namespace).await {
+            Ok(()) => Ok(lease),
+            Err(_) if lease.connection().was_refused() => Box::pin(self.replace(lease, namespace)).await,
+            Err(error) => Err(error),
         }
+    }
+
+    /// A new backend session in place of one that died while it was idle. The spares have most likely died with it.
+    pub async fn replace(&self, dead: Lease, namespace: &Namespace) -> Result<Lease> {
+        let spares = self.leases.idle.lock().take_spares();
+        drop((spares, dead.open));
+        self.new_lease(dead.turn, namespace).await
+    }
+
+    async fn new_lease(&self, turn: Turn, namespace: &Namespace) -> Result<Lease> {
+        let (leases, account) = (&self.leases, &self.account);
+        // The service account's refusal is not the client's.
+        let refused = |error| if let Error::BadLogin(cause) = error { Error::Unavailable(cause) } else { error };
+        let open = leases.open(account, account.clone(), leases.make_room().await?).await.map_err(refused)?;
+        leases.add_spares(account);
+        let mut lease = leases.lease(open, turn);
+        lease.enter(namespace).await?;
         Ok(lease)
     }
 
@@ -238,12 +242,14 @@ impl Drop for Tenancy {
 /// A backend session in use.
 pub struct Lease {
     open: Open,
-    _turn: Turn,
+    is_untried: bool,
+    turn: Turn,
     _held: Share,
 }
 
 impl Lease {
     pub fn connection(&mut self) -> &mut dyn Connection {
+        self.is_untried = false;
         self.open.connection()
     }
 
@@ -251,14 +257,26 @@ impl Lease {
         self.open.is_lost()
     }
 
-    pub async fn set_namespace(&mut self, namespace: &Namespace, context: &Context) -> Result<()> {
-        self.connection().set_namespace(namespace, context).await?;
+    /// Whether it has been idle since its last call. It then holds no state, and may have died unnoticed.
+    pub fn is_untried(&self) -> bool {
+        self.is_untried
+    }
+
+    /// Records the namespace that its connection has been given.
+    pub fn note_namespace(&mut self, namespace: &Namespace) {
         self.open.namespace = namespace.clone();
+    }
+
+    async fn enter(&mut self, namespace: &Namespace) -> Result<()> {
+        if self.open.namespace != *namespace {
+            self.connection().set_namespace(namespace, &Context::trusted()).await?;
+            self.note_namespace(namespace);
+        }
         Ok(())
     }
 
     /// Closes the backend session, and waits until that is done or has timed out.
     pub async fn close(self) {
-        self.open.close().await.ok();
+        self.open.close().await;
     }
 }

@@ -38,12 +38,11 @@ impl Open {
         self.parts.as_ref().is_none_or(|(connection, _)| connection.is_lost())
     }
 
-    /// Returns the place that the session had.
-    pub async fn close(mut self) -> Result<OwnedSemaphorePermit> {
-        Ok(self.start_closing().expect("only closing takes the parts").await?)
+    pub async fn close(mut self) {
+        self.start_closing().expect("only closing takes the parts").await.ok();
     }
 
-    fn start_closing(&mut self) -> Option<JoinHandle<OwnedSemaphorePermit>> {
+    fn start_closing(&mut self) -> Option<JoinHandle<()>> {
         let (connection, place) = self.parts.take()?;
         Some(self.tasks.spawn(async move {
             match tokio::time::timeout(CLOSE_DEADLINE, AssertUnwindSafe(connection.close()).catch_unwind()).await {
@@ -51,7 +50,7 @@ impl Open {
                 Ok(Ok(Err(error))) => tracing::warn!(error = error.label(), "a backend session did not close cleanly"),
                 _ => tracing::warn!("gave up on closing a backend session"),
             }
-            place
+            drop(place);
         }))
     }
 }

@@ -16,9 +16,35 @@ pub struct Facts {
     pub version: String,
     pub dialect: Dialect,
     pub transactions: bool,
+    /// An SQL `BEGIN` is passed on even without `transactions`, which would make drivers open one unasked.
+    pub sql_transactions: bool,
     pub ingest: bool,
     /// Keywords, and the names of numeric, string, system and date functions.
     pub lists: Vec<(SqlInfo, Vec<String>)>,
+    pub reported: Reported,
+}
+
+/// An upstream's own answer to GetSqlInfo, by id. It replaces the defaults that describe SQL, where the types agree.
+#[derive(Clone, Debug, Default)]
+pub struct Reported {
+    pub texts: BTreeMap<u32, String>,
+    pub flags: BTreeMap<u32, bool>,
+    pub numbers: BTreeMap<u32, i64>,
+    pub lists: BTreeMap<u32, Vec<String>>,
+}
+
+/// These describe calls that the gateway answers itself.
+const GATEWAYS_OWN: &[SqlInfo] = &[
+    FlightSqlServerArrowVersion,
+    FlightSqlServerSql,
+    FlightSqlServerCancel,
+    FlightSqlServerSubstrait,
+    SqlSavepointsSupported,
+    SqlBatchUpdatesSupported,
+];
+
+fn or_reported<T: Clone>(reported: &BTreeMap<u32, T>, id: SqlInfo, default: T) -> T {
+    reported.get(&(id as u32)).filter(|_| !GATEWAYS_OWN.contains(&id)).cloned().unwrap_or(default)
 }
 
 const TRUE: &[SqlInfo] = &[
@@ -78,6 +104,7 @@ impl Facts {
     /// The values for `ids`, or all of them. Every id that JDBC reads has one, of the type that JDBC expects.
     pub fn sql_info(&self, ids: &[u32], leave_out: &[SqlInfo]) -> Result<RecordBatch> {
         let mut info = SqlInfoDataBuilder::new();
+        let Reported { texts, flags, numbers, lists } = &self.reported;
         for (id, text) in [
             (FlightSqlServerName, self.name.as_str()),
             (FlightSqlServerVersion, &self.version),
@@ -89,19 +116,19 @@ impl Facts {
             (SqlProcedureTerm, "procedure"),
             (SqlCatalogTerm, "catalog"),
         ] {
-            info.append(id, text);
+            info.append(id, or_reported(texts, id, text.into()).as_str());
         }
-        TRUE.iter().for_each(|id| info.append(*id, true));
-        FALSE.iter().for_each(|id| info.append(*id, false));
-        BITMASKS.iter().for_each(|(id, bits)| info.append(*id, *bits));
+        TRUE.iter().for_each(|id| info.append(*id, or_reported(flags, *id, true)));
+        FALSE.iter().for_each(|id| info.append(*id, or_reported(flags, *id, false)));
+        BITMASKS.iter().for_each(|(id, bits)| info.append(*id, or_reported(numbers, *id, (*bits).into()) as i32));
         for id in [SqlKeywords, SqlNumericFunctions, SqlStringFunctions, SqlSystemFunctions, SqlDatetimeFunctions] {
             let list = self.lists.iter().find(|(listed, _)| *listed == id);
-            info.append(id, list.map(|(_, words)| words.clone()).unwrap_or_default());
+            info.append(id, or_reported(lists, id, list.map(|(_, words)| words.clone()).unwrap_or_default()));
         }
         // The limits on names, columns and so on, where 0 is no known limit.
         (SqlMaxBinaryLiteralLength as u32..=SqlMaxUsernameLength as u32)
             .filter(|id| *id != SqlMaxRowSizeIncludesBlobs as u32)
-            .for_each(|id| info.append(id, 0_i64));
+            .for_each(|id| info.append(id, numbers.get(&id).copied().unwrap_or(0)));
         info.append(SqlSupportsConvert, BTreeMap::<i32, Vec<i32>>::new());
         self.add_dialect(&mut info);
         self.add_transactions(&mut info);
@@ -124,9 +151,13 @@ impl Facts {
                 (Case::SqlCaseSensitivityLowercase, Case::SqlCaseSensitivityUnknown, Nulls::SqlNullsSortedHigh)
             }
         };
-        info.append(SqlIdentifierCase, bare as i32);
-        info.append(SqlQuotedIdentifierCase, quoted as i32);
-        info.append(SqlNullOrdering, nulls as i32);
+        for (id, value) in [
+            (SqlIdentifierCase, bare as i64),
+            (SqlQuotedIdentifierCase, quoted as i64),
+            (SqlNullOrdering, nulls as i64),
+        ] {
+            info.append(id, or_reported(&self.reported.numbers, id, value) as i32);
+        }
     }
 
     fn add_transactions(&self, info: &mut SqlInfoDataBuilder) {

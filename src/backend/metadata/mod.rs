@@ -13,7 +13,7 @@ use arrow_flight::sql::{
 };
 use arrow_schema::DataType::{Int32, UInt8, Utf8};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
-pub use facts::Facts;
+pub use facts::{Facts, Reported};
 pub use type_info::{column_key, type_info};
 
 use crate::error::Result;
