@@ -6,6 +6,7 @@ pytest.register_assert_rewrite("harness")
 
 # The harness's asserts are rewritten only if it is imported after that line.
 from harness import Gateway  # noqa: E402
+from harness.postgres import Database, Postgres  # noqa: E402
 
 
 @contextmanager
@@ -40,3 +41,16 @@ def shared_gateway(tmp_path_factory):
     """One gateway for all the tests of a file."""
     with gateways(tmp_path_factory) as start:
         yield start()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """An empty PostgreSQL database."""
+    with Database(postgres_server) as database:
+        yield database

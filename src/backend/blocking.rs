@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::TaskTracker;
@@ -22,6 +22,8 @@ use crate::stop::Stop;
 const PATIENCE: Duration = Duration::from_secs(2);
 /// An interrupt that comes just before the engine starts is lost, so it is repeated.
 const INTERRUPT_EVERY: Duration = Duration::from_millis(50);
+/// A read that has been sent is taken to have its snapshot after this long.
+const HEAD_START: Duration = Duration::from_millis(250);
 
 pub type Interrupt = Arc<dyn Fn() + Send + Sync>;
 
@@ -112,6 +114,7 @@ impl Drop for Ending {
 /// Where a call puts its rows.
 pub struct Sink {
     started: Option<oneshot::Sender<SchemaRef>>,
+    expected: Option<oneshot::Sender<SchemaRef>>,
     batches: mpsc::Sender<RecordBatch>,
 }
 
@@ -120,6 +123,14 @@ impl Sink {
     pub fn start(&mut self, schema: &SchemaRef) {
         if let Some(started) = self.started.take() {
             started.send(schema.clone()).ok();
+        }
+    }
+
+    /// Starts the sink in a moment, for an engine that is about to block until its first rows. Drivers can cancel a
+    /// read only once they fetch it.
+    pub fn expect(&mut self, schema: SchemaRef) {
+        if let Some(expected) = self.expected.take() {
+            expected.send(schema).ok();
         }
     }
 
@@ -152,9 +163,19 @@ impl<C: Send + 'static> Worker<C> {
     ) -> Result<Outcome> {
         let (started, mut schema) = oneshot::channel();
         let (batches, received) = mpsc::channel(1);
-        let mut sink = Sink { started: Some(started), batches };
+        let (expected, early_schema) = oneshot::channel();
+        let mut sink = Sink { started: Some(started), expected: Some(expected), batches };
         let (interest, outcome) = self.start(context, move |connection, job| call(connection, job, &mut sink)).await?;
-        let schema = match context.stop.guard(async { Ok((&mut schema).await) }).await {
+        let known = async {
+            tokio::select! {
+                biased;
+                schema = &mut schema => Ok(schema),
+                Ok(schema) = early_schema.and_then(|schema| tokio::time::sleep(HEAD_START).map(|()| Ok(schema))) => {
+                    Ok(Ok(schema))
+                }
+            }
+        };
+        let schema = match context.stop.guard(known).await {
             Ok(Ok(schema)) => schema,
             _ => {
                 drop(received);

@@ -1,5 +1,6 @@
 //! What runs SQL: the traits that each kind of backend implements, and the leases that share out its sessions.
 
+mod adbc;
 mod blocking;
 #[cfg(test)]
 pub mod double;
@@ -50,6 +51,7 @@ impl Backend {
     ) -> anyhow::Result<Self> {
         let engine: Arc<dyn Engine> = match (&config.engine, previous) {
             (EngineConfig::Flight(flight), _) => Arc::new(flight::Flight::open(name, config, flight, tasks)?),
+            (EngineConfig::Adbc(adbc), _) => Arc::new(adbc::Adbc::open(name, adbc, &config.account, tasks).await?),
             (_, Some(previous)) if previous.config.engine == config.engine => previous.engine.clone(),
             (EngineConfig::Duckdb(duckdb), _) => Arc::new(duckdb::Duckdb::open(name, duckdb, tasks).await?),
         };

@@ -29,6 +29,7 @@ pub struct BackendConfig {
 pub enum EngineConfig {
     Duckdb(DuckdbConfig),
     Flight(FlightConfig),
+    Adbc(AdbcConfig),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -47,6 +48,16 @@ pub struct DuckdbConfig {
     pub extensions: Vec<String>,
     /// Secret, because the loader has put variables' values into it.
     pub init_sql: Option<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AdbcConfig {
+    /// A manifest's name, or the path of a manifest or a library.
+    pub driver: PathBuf,
+    /// Database options of the driver's own.
+    #[serde(default)]
+    pub options: BTreeMap<String, Secret>,
 }
 
 /// What Flight and ADBC backends have in common.
@@ -117,6 +128,7 @@ impl BackendConfig {
         match self.engine {
             EngineConfig::Duckdb(_) => "duckdb",
             EngineConfig::Flight(_) => "flight",
+            EngineConfig::Adbc(_) => "adbc",
         }
     }
 

@@ -71,6 +71,11 @@ impl Config {
                 flight.tls_ca = flight.tls_ca.as_ref().map(|path| resolve(&self.folder, path));
                 self.secret_files.extend(flight.tls_ca.clone());
             }
+            if let EngineConfig::Adbc(adbc) = &mut backend.engine
+                && (adbc.driver.extension().is_some() || adbc.driver.components().count() > 1)
+            {
+                adbc.driver = self.folder.join(&adbc.driver);
+            }
             let EngineConfig::Duckdb(duckdb) = &mut backend.engine else { continue };
             if duckdb.file().is_some() {
                 duckdb.path = resolve(&self.folder, &duckdb.path);

@@ -15,7 +15,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-pub use backend::{Account, BackendConfig, DuckdbConfig, EngineConfig, Pooling};
+pub use backend::{Account, AdbcConfig, BackendConfig, DuckdbConfig, EngineConfig, Pooling};
 pub use flight::{FlightConfig, Location};
 pub use limits::Limits;
 pub use security::{ApiKey, Network, OidcConfig, TlsConfig};

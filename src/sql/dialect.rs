@@ -17,6 +17,20 @@ pub enum Dialect {
 }
 
 impl Dialect {
+    /// The dialect of a server that gives this as its product's name.
+    pub fn of_product(name: &str) -> Self {
+        let name = name.to_lowercase();
+        let known: [(Self, &[&str]); 5] = [
+            (Self::Duckdb, &["duckdb"]),
+            (Self::Postgres, &["postgres", "redshift"]),
+            (Self::Sqlite, &["sqlite"]),
+            (Self::Mysql, &["mysql", "mariadb", "doris", "starrocks"]),
+            (Self::Spark, &["spark", "sail", "databricks"]),
+        ];
+        let found = known.into_iter().find(|(_, products)| products.iter().any(|product| name.contains(product)));
+        found.map_or(Self::Unknown, |(dialect, _)| dialect)
+    }
+
     /// Whether a backslash escapes in every string, and double quotes make a string rather than a name.
     pub fn has_c_strings(self) -> bool {
         matches!(self, Self::Mysql | Self::Spark)
