@@ -1,0 +1,55 @@
+"""Ingest and batched inserts, to a database on disk."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import data
+import duckdb
+import pyarrow
+import pyarrow.parquet as parquet
+from lab import Lab
+from measure import Contender, Row, Sample, expect, once
+
+INGESTED, BATCHED = 2_000_000, 100_000
+# The engine's own `executemany` takes the same time for each row, and minutes for them all.
+BATCHED_IN_PROCESS = 3000
+CREATE = "CREATE OR REPLACE TABLE batched (id BIGINT, bucket BIGINT, amount DOUBLE, label TEXT)"
+
+
+def writes(lab: Lab) -> Iterator[Row]:
+    _, gateway = lab.gateway()
+    engine = lab.enter_context(duckdb.connect(lab.folder / "own.duckdb"))
+    table = parquet.read_table(data.file("narrow")).slice(0, INGESTED).combine_chunks()
+    table = pyarrow.Table.from_batches(table.to_batches(65536))
+    servers = [gateway, *lab.peers]
+    cursors = [lab.enter_context(lab.enter_context(server.adbc()).cursor()) for server in servers]
+
+    def ingest(cursor: Any, load: Any) -> Sample:
+        cursor.execute("DROP TABLE IF EXISTS ingested").fetchall()
+        sample = once(load)
+        expect(cursor.execute("SELECT sum(id) FROM ingested").fetchall(), [(data.id_sum(INGESTED),)])
+        return sample
+
+    ours, *peers = [
+        Contender(server.name, partial(ingest, cursor, partial(cursor.adbc_ingest, "ingested", table)), server.pid)
+        for server, cursor in zip(servers, cursors, strict=True)
+    ]
+    in_process = partial(ingest, engine, lambda: engine.from_arrow(table).create("ingested"))
+    if peers:
+        yield Row("ADBC ingest of 2M rows", "time", [ours, *peers], 2)
+    yield Row("Ingest, against the engine alone", "time", [ours, Contender("DuckDB in-process", in_process)], 0.83)
+
+    def insert(cursor: Any, count: int) -> Sample:
+        rows = [tuple(row.values()) for row in table.slice(0, count).to_pylist()]
+        cursor.execute(CREATE).fetchall()
+        cursor.execute("BEGIN").fetchall()
+        sample = once(lambda: (cursor.executemany("INSERT INTO batched VALUES (?, ?, ?, ?)", rows), cursor.execute("COMMIT")), count)
+        expect(cursor.execute("SELECT sum(id) FROM batched").fetchall(), [(data.id_sum(count),)])
+        return sample
+
+    contenders = [
+        Contender(gateway.name, partial(insert, cursors[0], BATCHED), gateway.pid),
+        Contender("DuckDB in-process", partial(insert, engine, BATCHED_IN_PROCESS)),
+    ]
+    yield Row("`executemany` of 100,000 rows", " rows/s", contenders, 10)

@@ -1,0 +1,59 @@
+"""Times Flightgate beside its rivals, and prints each ratio. `make bench` runs this."""
+
+import argparse
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import report
+from groups import embedded, relay, scale, writes
+from lab import Lab, peer
+from measure import Row, compare
+
+GROUPS: list[Callable[[Lab], Iterator[Row]]] = [
+    embedded.statements,
+    embedded.streams,
+    writes.writes,
+    embedded.start,
+    embedded.tls,
+    scale.audit,
+    scale.sessions,
+    scale.tables,
+    relay.relay,
+]
+
+
+def main() -> None:
+    groups = {group.__name__: group for group in GROUPS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(groups)} (default: all)")
+    parser.add_argument("--load", type=Path, required=True, help="the load client's executable")
+    parser.add_argument(
+        "--peer",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="a running server, as grpc://user:password@host:port#name; the benchmark's tables are replaced in it",
+    )
+    parser.add_argument("--rows", default="", metavar="REGEX", help="only the rows whose names match")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=1.5, help="the length of each timed run")
+    parser.add_argument("--chart", type=Path, help="draw the ratios in this SVG file")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(groups):
+        parser.error(f"there is no group {', '.join(unknown)}")
+
+    outcomes = []
+    print(report.HEADER)
+    for name in options.groups or groups:
+        with Lab(options.load, [peer(url) for url in options.peer], options.seconds) as lab:
+            for row in groups[name](lab):
+                if re.search(options.rows, row.name):
+                    outcomes.append(compare(row, options.rounds))
+                    print(report.lines(outcomes[-1]), flush=True)
+    if options.chart:
+        options.chart.write_text(report.chart(outcomes))
+
+
+if __name__ == "__main__":
+    main()
