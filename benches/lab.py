@@ -35,7 +35,9 @@ class Server:
     def adbc(self) -> Any:
         user, _, secret = self.login.partition(":")
         return adbc.connect(
-            f"grpc://{self.host}:{self.port}", db_kwargs={"username": user, "password": secret}, autocommit=True
+            f"grpc://{self.host}:{self.port}",
+            db_kwargs={"username": user, "password": secret},
+            autocommit=True,
         )
 
 
@@ -80,7 +82,9 @@ class Lab(contextlib.ExitStack):
 
     def spawn(self, command: list[Any], port: int | None = None) -> subprocess.Popen[bytes]:
         """Starts a server, and waits until it listens on `port`."""
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         self.callback(process.wait)
         self.callback(process.terminate)
         if port:
@@ -113,7 +117,9 @@ class Lab(contextlib.ExitStack):
             "tables": [{"name": name, "uri": str(file), "option": memory} for name, file in tables.items()],
         }
         config.write_text(json.dumps(settings))
-        process = self.spawn(["env", "RUST_LOG=error", tool("roapi", "roapi"), "-c", config], port if wait else None)
+        process = self.spawn(
+            ["env", "RUST_LOG=error", tool("roapi", "roapi"), "-c", config], port if wait else None
+        )
         return Server("ROAPI", port, process.pid, certificate=tls["certificate"] if tls else None)
 
     def certificate(self) -> dict[str, Path]:
@@ -122,14 +128,24 @@ class Lab(contextlib.ExitStack):
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out certificate -subj /CN=localhost"
             " -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE"
         )
-        subprocess.run([tool("openssl", "openssl"), *request.split()], cwd=folder, check=True, capture_output=True)
+        subprocess.run(
+            [tool("openssl", "openssl"), *request.split()], cwd=folder, check=True, capture_output=True
+        )
         return {name: folder / name for name in ("certificate", "key")}
 
     def command(self, verb: str, server: Server, **options: Any) -> list[str]:
         """The load client's command line."""
-        target = {"address": f"{server.host}:{server.port}", "login": server.login, "certificate": server.certificate}
+        target = {
+            "address": f"{server.host}:{server.port}",
+            "login": server.login,
+            "certificate": server.certificate,
+        }
         given = {name: value for name, value in (target | options).items() if value is not None}
-        return [str(self.load), verb, *(f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items())]
+        return [
+            str(self.load),
+            verb,
+            *(f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()),
+        ]
 
     def statements(self, server: Server, unit: str, **options: Any) -> Sample:
         command = self.command("statements", server, **({"seconds": self.seconds} | options))
@@ -137,11 +153,18 @@ class Lab(contextlib.ExitStack):
         found = json.loads(done.stdout)
         if unit == " GB/s":
             # Servers send the same rows in more or fewer bytes, so all are credited with the first one's.
-            gigabytes = self.sizes.setdefault(options["sql"], found["bytes"] / found["count"]) * found["count"] / 1e9
+            gigabytes = (
+                self.sizes.setdefault(options["sql"], found["bytes"] / found["count"]) * found["count"] / 1e9
+            )
             return Sample(gigabytes / found["seconds"], gigabytes)
-        speed = {"/s": found["count"] / found["seconds"], "time": 1 / found["p50"], "p99": 1 / found["p99"]}[unit]
+        speed = {"/s": found["count"] / found["seconds"], "time": 1 / found["p50"], "p99": 1 / found["p99"]}[
+            unit
+        ]
         return Sample(speed, found["count"], found["p99"])
 
     def loaded(self, servers: list[Server], unit: str, **options: Any) -> list[Contender]:
         """Each server under the same load."""
-        return [Contender(server.name, partial(self.statements, server, unit, **options), server.pid) for server in servers]
+        return [
+            Contender(server.name, partial(self.statements, server, unit, **options), server.pid)
+            for server in servers
+        ]

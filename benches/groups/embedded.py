@@ -62,7 +62,11 @@ def new_sql(lab: Lab, server: Server) -> Sample:
 def streams(lab: Lab) -> Iterator[Row]:
     everybody = servers(lab, "narrow", "wide", "nested", "strings")
     yield Row("Stream 10M rows", " GB/s", lab.loaded(everybody, " GB/s", **stream("narrow")), 2)
-    for table, name in [("wide", "101 columns"), ("nested", "lists and structs"), ("strings", "long strings")]:
+    for table, name in [
+        ("wide", "101 columns"),
+        ("nested", "lists and structs"),
+        ("strings", "long strings"),
+    ]:
         yield Row(f"Stream {name}", " GB/s", lab.loaded(everybody, " GB/s", **stream(table)))
     mixed = [Contender(server.name, partial(beside_streams, lab, server), server.pid) for server in everybody]
     yield Row("p99 of 32 small clients beside two streams", "time", mixed)
@@ -81,11 +85,15 @@ def tls(lab: Lab) -> Iterator[Row]:
     files = lab.certificate()
     table = {"init_sql": f"CREATE TABLE narrow AS FROM '{data.file('narrow')}'"}
     _, plain = lab.gateway({"backends": {"local": table}}, "in plaintext")
-    _, secure = lab.gateway({"backends": {"local": table}, "tls": {name: str(file) for name, file in files.items()}})
+    _, secure = lab.gateway(
+        {"backends": {"local": table}, "tls": {name: str(file) for name, file in files.items()}}
+    )
     both = [replace(secure, certificate=files["certificate"]), plain]
     one = {"sql": "SELECT 1", "sum": 1}
     yield Row("TLS: `SELECT 1`, 32 clients", "/s", lab.loaded(both, "/s", clients=32, **one))
-    yield Row("TLS: dial, log in, query, close", "/s", lab.loaded(both, "/s", clients=8, reconnect=True, **one))
+    yield Row(
+        "TLS: dial, log in, query, close", "/s", lab.loaded(both, "/s", clients=8, reconnect=True, **one)
+    )
     yield Row("TLS: stream 10M rows", " GB/s", lab.loaded(both, " GB/s", **stream("narrow")))
 
 
@@ -114,5 +122,8 @@ def start(lab: Lab) -> Iterator[Row]:
             return once(ask)
 
     roapi = partial(Lab.roapi, tables=tables, wait=False)
-    contenders = [Contender("Flightgate", partial(first_answer, gateway)), Contender("ROAPI", partial(first_answer, roapi))]
+    contenders = [
+        Contender("Flightgate", partial(first_answer, gateway)),
+        Contender("ROAPI", partial(first_answer, roapi)),
+    ]
     yield Row("From start to first answer", "time", contenders, 1)

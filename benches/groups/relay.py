@@ -34,19 +34,34 @@ def helper(lab: Lab, verb: str, *arguments: int) -> int:
 
 
 def relays(lab: Lab, upstream: int) -> list[Server]:
-    _, gateway = lab.front(kind="flight", urls=[f"grpc://127.0.0.1:{upstream}"], username="a", password="b", spare_sessions=2)
+    _, gateway = lab.front(
+        kind="flight", urls=[f"grpc://127.0.0.1:{upstream}"], username="a", password="b", spare_sessions=2
+    )
     port, folder = free_port(), lab.scratch()
-    temporary = " ".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    (folder / "nginx.conf").write_text(NGINX.format(folder=folder, upstream=upstream, port=port, temporary=temporary))
-    nginx = lab.spawn([tool("nginx", "nginx-light"), "-e", folder / "error.log", "-c", folder / "nginx.conf"], port)
+    temporary = " ".join(
+        f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (folder / "nginx.conf").write_text(
+        NGINX.format(folder=folder, upstream=upstream, port=port, temporary=temporary)
+    )
+    nginx = lab.spawn(
+        [tool("nginx", "nginx-light"), "-e", folder / "error.log", "-c", folder / "nginx.conf"], port
+    )
     return [gateway, Server("nginx", port, nginx.pid)]
 
 
 def relay(lab: Lab) -> Iterator[Row]:
     upstream = helper(lab, "upstream")
     near = relays(lab, upstream)
-    yield Row("Relay a stream, 16 KiB frames", " GB/s", lab.loaded(near, " GB/s", sql="SELECT * FROM batches", sum=1 << 27), 1)
+    yield Row(
+        "Relay a stream, 16 KiB frames",
+        " GB/s",
+        lab.loaded(near, " GB/s", sql="SELECT * FROM batches", sum=1 << 27),
+        1,
+    )
     yield Row("Relay small statements, 32 clients", "/s", lab.loaded(near, "/s", clients=32, **ONE), 1.5)
     far = relays(lab, helper(lab, "delay", upstream, 5))
-    yield Row("5 ms away: dial, log in, query, close", "time", lab.loaded(far, "time", reconnect=True, **ONE), 2)
+    yield Row(
+        "5 ms away: dial, log in, query, close", "time", lab.loaded(far, "time", reconnect=True, **ONE), 2
+    )
     yield Row("5 ms away: one statement", "time", lab.loaded(far, "time", **ONE), 1.3)

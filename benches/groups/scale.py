@@ -30,7 +30,13 @@ def sessions(lab: Lab) -> Iterator[Row]:
         return Sample((SESSIONS - 1000) / (process.memory_info().rss - before), SESSIONS)
 
     budget = Contender("the budget", lambda: Sample(1 / 8192))
-    yield Row("Memory for each of 100,000 idle sessions", "KiB", [Contender(many.name, memory_each), budget], 1, max_rounds=1)
+    yield Row(
+        "Memory for each of 100,000 idle sessions",
+        "KiB",
+        [Contender(many.name, memory_each), budget],
+        1,
+        max_rounds=1,
+    )
     if gateway.status()["sessions"] < SESSIONS:
         open_sessions(many, SESSIONS)
 
@@ -41,16 +47,23 @@ def sessions(lab: Lab) -> Iterator[Row]:
 
     yield Row("Their CPU time in 5 s", "time", [Contender(many.name, idle)], max_rounds=1)
     open_sessions(few, 10)
-    yield Row("`SELECT 1` beside them, 32 clients", "/s", lab.loaded([many, few], "/s", clients=32, **ONE), 0.9)
+    yield Row(
+        "`SELECT 1` beside them, 32 clients", "/s", lab.loaded([many, few], "/s", clients=32, **ONE), 0.9
+    )
     listing = Contender(many.name, partial(once, lambda: gateway.cli("sessions")), many.pid)
-    yield Row("`flightgate sessions` lists them", "time", [listing, Contender("the budget", lambda: Sample(1))], 1)
+    yield Row(
+        "`flightgate sessions` lists them", "time", [listing, Contender("the budget", lambda: Sample(1))], 1
+    )
     kill = Contender(many.name, partial(once, lambda: gateway.cli("kill", "--disconnected")), many.pid)
     yield Row("`flightgate kill` ends them", "time", [kill], max_rounds=1)
 
 
 def tables(lab: Lab) -> Iterator[Row]:
     def contender(count: int, name: str) -> Contender:
-        sql = "".join(f"CREATE TABLE t{n} (id BIGINT, name TEXT, price DECIMAL(9, 2), tags TEXT[]);" for n in range(count))
+        sql = "".join(
+            f"CREATE TABLE t{n} (id BIGINT, name TEXT, price DECIMAL(9, 2), tags TEXT[]);"
+            for n in range(count)
+        )
         gateway, server = lab.gateway({"backends": {"local": {"path": ":memory:", "init_sql": sql}}}, name)
         client = gateway.flight("ana")
 
@@ -66,4 +79,6 @@ def tables(lab: Lab) -> Iterator[Row]:
 def audit(lab: Lab) -> Iterator[Row]:
     _, audited = lab.gateway({"log": {"audit": "audit.jsonl"}})
     both = [audited, replace(lab.gateway()[1], name="without the log")]
-    yield Row("`SELECT 1` with the audit log, 32 clients", "/s", lab.loaded(both, "/s", clients=32, **ONE), 0.95)
+    yield Row(
+        "`SELECT 1` with the audit log, 32 clients", "/s", lab.loaded(both, "/s", clients=32, **ONE), 0.95
+    )

@@ -32,19 +32,29 @@ def writes(lab: Lab) -> Iterator[Row]:
         return sample
 
     ours, *peers = [
-        Contender(server.name, partial(ingest, cursor, partial(cursor.adbc_ingest, "ingested", table)), server.pid)
+        Contender(
+            server.name, partial(ingest, cursor, partial(cursor.adbc_ingest, "ingested", table)), server.pid
+        )
         for server, cursor in zip(servers, cursors, strict=True)
     ]
     in_process = partial(ingest, engine, lambda: engine.from_arrow(table).create("ingested"))
     if peers:
         yield Row("ADBC ingest of 2M rows", "time", [ours, *peers], 2)
-    yield Row("Ingest, against the engine alone", "time", [ours, Contender("DuckDB in-process", in_process)], 0.83)
+    yield Row(
+        "Ingest, against the engine alone", "time", [ours, Contender("DuckDB in-process", in_process)], 0.83
+    )
 
     def insert(cursor: Any, count: int) -> Sample:
         rows = [tuple(row.values()) for row in table.slice(0, count).to_pylist()]
         cursor.execute(CREATE).fetchall()
         cursor.execute("BEGIN").fetchall()
-        sample = once(lambda: (cursor.executemany("INSERT INTO batched VALUES (?, ?, ?, ?)", rows), cursor.execute("COMMIT")), count)
+        sample = once(
+            lambda: (
+                cursor.executemany("INSERT INTO batched VALUES (?, ?, ?, ?)", rows),
+                cursor.execute("COMMIT"),
+            ),
+            count,
+        )
         expect(cursor.execute("SELECT sum(id) FROM batched").fetchall(), [(data.id_sum(count),)])
         return sample
 

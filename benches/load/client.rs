@@ -11,8 +11,8 @@ use arrow_array::types::Int64Type;
 use arrow_array::{Int64Array, RecordBatch};
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::sql::{
-    ActionClosePreparedStatementRequest, ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult, Any,
-    CommandPreparedStatementQuery, ProstMessageExt,
+    ActionClosePreparedStatementRequest, ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult,
+    Any, CommandPreparedStatementQuery, ProstMessageExt,
 };
 use arrow_flight::{Action, FlightDescriptor, HandshakeRequest, Ticket};
 use arrow_schema::{DataType, Schema};
@@ -88,14 +88,22 @@ impl Client {
             Some(certificate) => {
                 let mut roots = rustls::RootCertStore::empty();
                 roots.add(CertificateDer::from_pem_file(certificate)?)?;
-                let mut config = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into()).with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
+                let mut config =
+                    rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+                        .with_safe_default_protocol_versions()?
+                        .with_root_certificates(roots)
+                        .with_no_client_auth();
                 config.alpn_protocols = vec![b"h2".into()];
-                let stream = tokio_rustls::TlsConnector::from(Arc::new(config)).connect("localhost".try_into()?, stream);
+                let stream =
+                    tokio_rustls::TlsConnector::from(Arc::new(config)).connect("localhost".try_into()?, stream);
                 ("https", start_http2(stream.await?).await?)
             }
         };
         let flight = FlightServiceClient::with_origin(connection, format!("{scheme}://{}", target.address).parse()?);
-        Ok(Self { flight: flight.max_decoding_message_size(usize::MAX), authorization: AsciiMetadataValue::from_static("") })
+        Ok(Self {
+            flight: flight.max_decoding_message_size(usize::MAX),
+            authorization: AsciiMetadataValue::from_static(""),
+        })
     }
 
     pub async fn log_in(&mut self, target: &Target) -> Result<()> {
@@ -118,7 +126,12 @@ impl Client {
             let batch = RecordBatch::try_from_iter([("0", Arc::new(Int64Array::from(vec![parameter])) as _)])?;
             let mut messages = arrow_flight::utils::batches_to_flight_data(&batch.schema(), [&batch])?;
             messages[0].flight_descriptor = Some(descriptor.clone());
-            self.flight.do_put(self.request(stream::iter(messages))).await?.into_inner().try_collect::<Vec<_>>().await?;
+            self.flight
+                .do_put(self.request(stream::iter(messages)))
+                .await?
+                .into_inner()
+                .try_collect::<Vec<_>>()
+                .await?;
         }
         let info = self.flight.get_flight_info(self.request(descriptor)).await?.into_inner();
         let (mut sum, mut bytes) = (0, 0);
@@ -145,8 +158,19 @@ impl Client {
             let header = arrow_ipc::root_as_message(&message.data_header).ok().context("a malformed header")?;
             let Some(batch) = header.header_as_record_batch() else { continue };
             let (body, version) = (message.data_body.clone().into(), header.version());
-            let first = arrow_ipc::reader::read_record_batch(&body, batch, schema.clone(), &HashMap::new(), Some(&[0]), &version)?;
-            sum += arrow_cast::cast(first.column(0), &DataType::Int64)?.as_primitive::<Int64Type>().values().iter().sum::<i64>();
+            let first = arrow_ipc::reader::read_record_batch(
+                &body,
+                batch,
+                schema.clone(),
+                &HashMap::new(),
+                Some(&[0]),
+                &version,
+            )?;
+            sum += arrow_cast::cast(first.column(0), &DataType::Int64)?
+                .as_primitive::<Int64Type>()
+                .values()
+                .iter()
+                .sum::<i64>();
         }
         Ok((sum, bytes))
     }

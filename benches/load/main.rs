@@ -81,7 +81,10 @@ impl Statements {
         let mut latencies: Vec<_> = runs.iter().flatten().map(|(latency, _)| latency.as_secs_f64()).collect();
         latencies.sort_by(f64::total_cmp);
         let (count, quantile) = (latencies.len(), |share| latencies[latencies.len() * share / 100]);
-        println!("{}", json!({"count": count, "bytes": bytes, "seconds": seconds, "p50": quantile(50), "p99": quantile(99)}));
+        println!(
+            "{}",
+            json!({"count": count, "bytes": bytes, "seconds": seconds, "p50": quantile(50), "p99": quantile(99)})
+        );
         Ok(())
     }
 

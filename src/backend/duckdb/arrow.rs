@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type};
 use arrow_array::{Array, RecordBatch, RecordBatchOptions, StructArray};
-use arrow_schema::{DataType, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use duckdb_neo::arrow::{ArrowArray, ArrowExporter, ArrowImporter, ArrowSchema};
 use duckdb_neo::connection::Context;
 use duckdb_neo::data_chunk::DataChunk;
@@ -35,10 +35,9 @@ pub fn batch_from_engine(array: ArrowArray, schema: &SchemaRef) -> Result<Record
     Ok(RecordBatch::try_new_with_options(schema.clone(), StructArray::from(data).into_parts().1, &options)?)
 }
 
-/// The Arrow schema that a result with these columns would have.
-pub fn schema_of(context: &Context, columns: &[(String, LogicalType)]) -> Result<SchemaRef> {
-    let columns: Vec<_> = columns.iter().map(|(name, logical_type)| (name.as_str(), logical_type.clone())).collect();
-    schema_from_engine(ArrowExporter::new(context, &columns, None)?.schema()?)
+/// The field that a result's column of this type would have.
+pub fn field_of(context: &Context, logical_type: LogicalType) -> Result<Field> {
+    Ok(schema_from_engine(ArrowExporter::new(context, &[("column", logical_type)], None)?.schema()?)?.field(0).clone())
 }
 
 pub fn importer<'a>(context: &'a Context, schema: &Schema) -> Result<ArrowImporter<'a>> {

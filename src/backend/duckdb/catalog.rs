@@ -4,14 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, BinaryArray, RecordBatch, StructArray};
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
-use duckdb_neo::connection::{Connection, Context};
+use arrow_array::{BinaryArray, RecordBatch};
+use arrow_schema::{Field, Schema, SchemaRef};
 use duckdb_neo::logical_type::LogicalType;
 use duckdb_neo::types::List;
 
-use super::run::{Call, Receiver};
-use super::{arrow, errand};
+use super::run::{Call, Receiver, Session};
 use crate::backend::Namespace;
 use crate::backend::blocking::Sink;
 use crate::backend::metadata::{self, Metadata, column_key};
@@ -94,7 +92,7 @@ impl Call<'_> {
                 if !filter.include_schema {
                     return self.query(&format!("{found} {order}"), &values, sink);
                 }
-                let mut schemas = TableSchemas { connection: &self.session.connection, sink, schema: request.schema() };
+                let mut schemas = TableSchemas { session: self.session, sink, schema: request.schema() };
                 self.query(&format!("{found} LEFT JOIN ({COLUMNS}) USING (table_oid) {order}"), &values, &mut schemas)
             }
             Metadata::PrimaryKeys(of) => self.query(PRIMARY_KEYS, &[&of.catalog, &of.db_schema, &of.table], sink),
@@ -129,7 +127,7 @@ impl Call<'_> {
 
 /// Turns each table's list of columns into an encoded Arrow schema.
 struct TableSchemas<'a> {
-    connection: &'a Connection,
+    session: &'a Session,
     sink: &'a mut Sink,
     schema: SchemaRef,
 }
@@ -141,24 +139,22 @@ impl Receiver for TableSchemas<'_> {
 
     fn send(&mut self, tables: RecordBatch) -> Result<()> {
         let mut columns = tables.columns()[..4].to_vec();
-        columns.push(Arc::new(errand::with_context(self.connection, move |context| {
-            table_schemas(context, tables.into())
-        })?));
+        columns.push(Arc::new(table_schemas(self.session, &tables)?));
         self.sink.send(RecordBatch::try_new(self.schema.clone(), columns)?)
     }
 }
 
-fn table_schemas(context: &Context, tables: StructArray) -> Result<BinaryArray> {
+fn table_schemas(session: &Session, tables: &RecordBatch) -> Result<BinaryArray> {
     let mut types: HashMap<String, Field> = HashMap::new();
     let lists =
         tables.column_by_name("columns").ok_or_else(|| Error::Internal("the catalog gave no columns".into()))?;
-    let mut schemas = Vec::with_capacity(tables.len());
+    let mut schemas = Vec::with_capacity(tables.num_rows());
     for (row, columns) in lists.as_list::<i32>().iter().enumerate() {
         let mut fields = Vec::new();
         for column in columns.iter().flat_map(|columns| columns.as_list::<i32>().iter().flatten()) {
             let parts: Vec<_> = column.as_string::<i32>().iter().collect();
             let &[Some(name), Some(type_name), nullable, remarks, default] = parts.as_slice() else { continue };
-            let typed = types.entry(type_name.to_owned()).or_insert_with(|| field_of(context, type_name));
+            let typed = types.entry(type_name.to_owned()).or_insert_with(|| field_of(session, type_name));
             let mut field = typed.clone().with_name(name).with_nullable(nullable == Some("true"));
             let place = ["CATALOG_NAME", "SCHEMA_NAME", "TABLE_NAME"].into_iter().zip(tables.columns());
             let place = place.map(|(key, names)| (key, Some(names.as_string::<i32>().value(row))));
@@ -177,8 +173,6 @@ fn table_schemas(context: &Context, tables: StructArray) -> Result<BinaryArray> 
 }
 
 /// A type that Arrow cannot hold is shown as the null type, so that one odd column does not hide the catalog.
-fn field_of(context: &Context, type_name: &str) -> Field {
-    let schema = LogicalType::from_text(context, type_name).map_err(Error::from);
-    let schema = schema.and_then(|logical_type| arrow::schema_of(context, &[(type_name.to_owned(), logical_type)]));
-    schema.map_or(Field::new("", DataType::Null, true), |schema| schema.field(0).clone())
+fn field_of(Session { connection, database, .. }: &Session, type_name: &str) -> Field {
+    database.types.field_or_null(connection, "", LogicalType::from_text(connection, type_name).ok().as_ref())
 }

@@ -12,6 +12,7 @@ use duckdb_neo::instance::{AttachBuilder, Instance, InstanceBuilder};
 use duckdb_neo::vector::Unknown;
 
 use super::gate::Gate;
+use super::types::Types;
 use super::{errand, scan};
 use crate::backend::metadata::Facts;
 use crate::config::DuckdbConfig;
@@ -44,6 +45,7 @@ pub struct Database {
     instance: Instance,
     pub gate: Gate,
     pub facts: Facts,
+    pub types: Types,
     // After `instance`, so that both outlast it.
     _spill: Spill,
     _lock: Option<File>,
@@ -109,7 +111,7 @@ impl Database {
             list(&mut SESSION_SETTINGS.iter().copied()),
         ))
         .with_context(|| setting("allowed_paths"))?;
-        Ok(Self { instance, gate, facts, _spill: spill, _lock: lock })
+        Ok(Self { instance, gate, facts, types: Types::default(), _spill: spill, _lock: lock })
     }
 
     pub fn connect(&self) -> Result<Connection> {

@@ -8,6 +8,7 @@ mod gate;
 mod ingest;
 mod run;
 mod scan;
+mod types;
 
 use std::sync::Arc;
 

@@ -1,14 +1,14 @@
 //! Describes and runs statements. Everything here blocks.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_schema::{DataType, Field, SchemaRef};
+use arrow_schema::{Field, Schema, SchemaRef};
 use duckdb_neo::connection::{Connection, IntoStatement};
 use duckdb_neo::error::DuckDBError;
-use duckdb_neo::logical_type::{LogicalType, LogicalTypeID};
 use duckdb_neo::query_progress::{QueryProgress, QueryProgressTracker};
 use duckdb_neo::query_result::{ArrowQueryResult, ArrowResultStep, ResultType};
 use duckdb_neo::statement::Statement as Parsed;
@@ -90,21 +90,18 @@ impl<'a> Call<'a> {
     pub fn describe(&self, statement: &Statement) -> Result<Description> {
         let connection = &self.session.connection;
         let parsed = self.parse(statement)?;
-        let (columns, types) = match parsed.bind(connection) {
-            Ok(bound) => (bound.schema.get_all()?, bound.parameters.get_all()?),
+        let (columns, typed): (_, HashMap<_, _>) = match parsed.bind(connection) {
+            Ok(bound) => (bound.schema.get_all()?, bound.parameters.get_all()?.into_iter().collect()),
             Err(error) if error.code == DuckDBError::InputMetadataDeferred => return Ok(Description::default()),
             Err(error) => return Err(error.into()),
         };
-        let names: Vec<_> = parsed.parameter_names()?.into_iter().map(str::to_owned).collect();
-        errand::with_context(connection, move |context| {
-            let columns =
-                columns.iter().all(|(_, column)| is_known(column)).then(|| arrow::schema_of(context, &columns));
-            let parameter = |name: String| match types.iter().find(|(typed, found)| *typed == name && is_known(found)) {
-                Some(typed) => Ok(arrow::schema_of(context, std::slice::from_ref(typed))?.field(0).clone()),
-                None => Ok(Field::new(name, DataType::Null, true)),
-            };
-            let parameters = placeholders(names)?.into_iter().map(parameter).collect::<Result<_>>()?;
-            Ok(Description { columns: columns.transpose()?, parameters })
+        let types = &self.session.database.types;
+        let columns = columns.iter().map(|(name, column)| types.field(connection, name, column));
+        let columns = columns.collect::<Result<Option<Vec<_>>>>()?.map(|fields| Arc::new(Schema::new(fields)));
+        let parameter = |name: &String| types.field_or_null(connection, name, typed.get(name));
+        Ok(Description {
+            columns,
+            parameters: placeholders(&parsed.parameter_names()?)?.iter().map(parameter).collect(),
         })
     }
 
@@ -223,16 +220,8 @@ fn shape_of(result: &ArrowQueryResult) -> Result<Option<(SchemaRef, ResultType)>
     }
 }
 
-fn is_known(logical_type: &LogicalType) -> bool {
-    use LogicalTypeID::{Any, Invalid, SqlNull, Unknown};
-    let is_known_child =
-        |(_, child): &(String, Value)| child.get::<LogicalType>().ok().flatten().is_none_or(|child| is_known(&child));
-    logical_type.id().is_ok_and(|id| !matches!(id, Invalid | Unknown | Any | SqlNull))
-        && logical_type.get_params().is_ok_and(|children| children.iter().all(is_known_child))
-}
-
 /// The name of each position that a client fills. Numbered placeholders may leave gaps, as in `$1, $3`.
-fn placeholders(names: Vec<String>) -> Result<Vec<String>> {
+fn placeholders(names: &[&str]) -> Result<Vec<String>> {
     const MAX_NUMBER: usize = u16::MAX as usize;
     match names
         .iter()
@@ -244,14 +233,14 @@ fn placeholders(names: Vec<String>) -> Result<Vec<String>> {
             Err(Error::TooLarge(format!("${last} is past ${MAX_NUMBER}")))
         }
         Some(last) => Ok((1..=last).map(|number| number.to_string()).collect()),
-        None => Ok(names),
+        None => Ok(names.iter().map(|name| (*name).to_owned()).collect()),
     }
 }
 
 /// Which column of `batch` fills each placeholder: by name if all are named alike, else by position.
 fn parameter_columns<'a>(parsed: &'a Parsed, batch: &RecordBatch) -> Result<Vec<(&'a str, usize)>> {
     let names = parsed.parameter_names()?;
-    let positions = placeholders(names.iter().map(|name| (*name).to_owned()).collect())?;
+    let positions = placeholders(&names)?;
     if positions.len() != batch.num_columns() {
         let (wanted, given) = (positions.len(), batch.num_columns());
         return Err(Error::Invalid(format!("the statement takes {wanted} parameters, but {given} were bound")));
