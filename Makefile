@@ -19,7 +19,7 @@ GO_MODULE := tests/clients/go
 # The file of a jar that tests/clients/jdbc.py names, fetched if need be.
 jar = "$$(PYTHONPATH=tests $(VENV)/bin/python -c 'from clients import jdbc; print(jdbc.jar(jdbc.$(1)))')"
 
-.PHONY: run build test lint
+.PHONY: run build test bench lint
 
 run: build
 	target/release/flightgate serve --demo
@@ -30,6 +30,13 @@ build:
 test: build $(TOOLS)
 	cargo test $(CARGO_FLAGS)
 	$(VENV)/bin/pytest
+
+# BENCH takes the options of benches/run.py, as in `make bench BENCH="streams --peer grpc://…"`.
+bench: build $(TOOLS)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement benches/requirements.txt
+	cargo bench --locked --bench load --no-run --message-format json-render-diagnostics > target/load.json
+	PYTHONPATH=tests $(VENV)/bin/python benches/run.py $(BENCH) \
+		--load "$$(sed -n 's/.*"executable":"\([^"]*\/load-[^"]*\)".*/\1/p' target/load.json)"
 
 lint: $(TOOLS)
 	cargo fmt --check

@@ -5,6 +5,7 @@ from pathlib import Path
 import duckdb
 import pyarrow
 import pyarrow.parquet as parquet
+
 from harness import ROOT
 from lab import Server
 

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import adbc_driver_flightsql.dbapi as adbc
 import psutil
+
 from harness import Gateway, configuration, password, run, wait_until
 from measure import Contender, Sample
 

@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import data
 import duckdb
+
+import data
 from harness import BINARY, ROOT, password
 from lab import USER, Lab, Server, free_port, is_listening
 from measure import Contender, Row, Sample, expect, latency, once

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 import psutil
+
 from harness import pb
 from lab import Lab, Server
 from measure import Contender, Row, Sample, cpu_seconds, expect, once

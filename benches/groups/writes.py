@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import data
 import duckdb
 import pyarrow
 import pyarrow.parquet as parquet
+
+import data
 from lab import Lab
 from measure import Contender, Row, Sample, expect, once
 
