@@ -13,8 +13,8 @@ FOLDER = ROOT / "target/bench"
 
 NARROW = "i AS id, i % 1000 AS bucket, i / 7 AS amount, 'row-' || i % 1000 AS label"
 WIDE = ", ".join(
-    f"i % {n + 2} AS n{n}, i / {n + 3} AS d{n}, i % {n + 2} = 0 AS b{n}, nullif('v' || i % {n + 2}, 'v0') AS s{n}"
-    for n in range(25)
+    f"i % {n} AS n{n}, i / {n} AS d{n}, i % {n} = 0 AS b{n}, nullif('v' || i % {n}, 'v0') AS s{n}"
+    for n in range(2, 27)
 )
 
 # Each table's rows and columns. The first column counts from 0, which is how answers are checked.
@@ -32,7 +32,7 @@ def file(table: str) -> Path:
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         rows, columns = TABLES[table]
-        duckdb.sql(f"SELECT {columns} FROM range({rows}) AS numbers (i)").write_parquet(str(path))
+        duckdb.execute(f"COPY (SELECT {columns} FROM range({rows}) AS numbers (i)) TO ?", [str(path)])
     return path
 
 

@@ -126,8 +126,8 @@ class Lab(contextlib.ExitStack):
     def certificate(self) -> dict[str, Path]:
         folder = self.scratch()
         request = (
-            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out certificate -subj /CN=localhost"
-            " -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE"
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out certificate"
+            " -subj /CN=localhost -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE"
         )
         subprocess.run(
             [tool("openssl", "openssl"), *request.split()], cwd=folder, check=True, capture_output=True

@@ -50,14 +50,14 @@ def chart(outcomes: Sequence[Outcome]) -> str:
     """One bar for each row that has a target: its ratio, with a tick at the target."""
     rows = [(outcome, outcome.ratio, outcome.row.target) for outcome in outcomes]
     left, scale, step, longest = 470, 80, 22, 4.0
-    parts = []
+    parts: list[str] = []
     for outcome, ratio, target in rows:
         if not (ratio and target):
             continue
-        y = 34 + step * len(parts)
+        name, y = escape(outcome.row.name.replace("`", "")), 34 + step * len(parts)
         end, tick = (left + min(value, longest) * scale for value in (ratio, target))
         parts.append(
-            f'<text x="{left - 8}" y="{y + 12}" text-anchor="end">{escape(outcome.row.name.replace("`", ""))}</text>'
+            f'<text x="{left - 8}" y="{y + 12}" text-anchor="end">{name}</text>'
             f'<rect x="{left}" y="{y}" width="{end - left:.0f}" height="15" '
             f'fill="{"#2a7f62" if outcome.is_met else "#c4682b"}"/>'
             f'<path d="M{tick:.0f} {y - 2}v19" stroke="#111" stroke-width="2"/>'

@@ -33,7 +33,7 @@ def main() -> None:
         action="append",
         default=[],
         metavar="URL",
-        help="a running server, as grpc://user:password@host:port#name; the benchmark's tables are replaced in it",
+        help="a running server, as grpc://user:password@host:port#name. Tables in it are replaced",
     )
     parser.add_argument("--rows", default="", metavar="REGEX", help="only the rows whose names match")
     parser.add_argument("--rounds", type=int, default=5)

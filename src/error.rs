@@ -50,6 +50,10 @@ impl Error {
         Self::BadLogin("wrong user name or password".into())
     }
 
+    pub fn panicked() -> Self {
+        Self::Internal("the call failed inside the gateway; its log has the cause".into())
+    }
+
     /// The variant's name, for logs and metrics.
     pub fn label(&self) -> &'static str {
         match self {
@@ -85,6 +89,6 @@ impl From<FlightError> for Error {
 
 impl From<tokio::task::JoinError> for Error {
     fn from(_: tokio::task::JoinError) -> Self {
-        Self::Internal("the call failed inside the gateway; its log has the cause".into())
+        Self::panicked()
     }
 }

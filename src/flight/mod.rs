@@ -105,7 +105,7 @@ impl Connection {
             offered = token;
             route(method, caller, body).await
         };
-        let panicked = |_| Err(Error::Internal("the call failed inside the gateway; its log has the cause".into()));
+        let panicked = |_| Err(Error::panicked());
         let answer = AssertUnwindSafe(answer).catch_unwind().await.unwrap_or_else(panicked);
         let mut response = answer.unwrap_or_else(|error| Status::from(error).into_http());
         if let Some(token) = offered {

@@ -144,3 +144,33 @@ impl Holdings {
         results.for_each(|running| running.is_orphan.store(true, Relaxed));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use loom::sync::{Arc, Mutex};
+
+    use super::*;
+    use crate::statement::record::Subject;
+
+    #[test]
+    fn a_statement_is_stopped_whether_it_comes_before_teardown_or_after() {
+        loom::model(|| {
+            let holdings = Arc::new(Mutex::new(Holdings::default()));
+            let statements = [holdings.clone(), holdings.clone()].map(|holdings| {
+                loom::thread::spawn(move || {
+                    let running = Running::new(Subject::Quiet, None);
+                    holdings.lock().unwrap().begin(&running);
+                    running
+                })
+            });
+            let reason = Error::Cancelled("killed".into());
+            holdings.lock().unwrap().close(reason.clone());
+            for statement in statements {
+                let running = statement.join().unwrap();
+                assert_eq!(running.stop.check(), Err(reason.clone()));
+                holdings.lock().unwrap().end(&running, None);
+            }
+            assert!(holdings.lock().unwrap().statements.is_empty());
+        });
+    }
+}

@@ -60,6 +60,22 @@ pub struct Running {
 }
 
 impl Running {
+    pub(super) fn new(subject: Subject, origin: Option<Handle>) -> Arc<Self> {
+        Arc::new(Self {
+            id: Handle::random(),
+            subject,
+            started: Instant::now(),
+            stop: Arc::default(),
+            progress: Arc::default(),
+            result: OnceLock::new(),
+            origin,
+            is_orphan: false.into(),
+            queued: false.into(),
+            rows: 0.into(),
+            bytes: 0.into(),
+        })
+    }
+
     pub fn is_queued(&self) -> bool {
         self.queued.load(Relaxed)
     }
@@ -112,19 +128,7 @@ pub struct Record {
 impl Record {
     /// In a session that has ended, the statement is stopped from the start.
     pub fn open(session: &Arc<Session>, subject: Subject, origin: Option<Handle>) -> Arc<Self> {
-        let running = Arc::new(Running {
-            id: Handle::random(),
-            subject,
-            started: Instant::now(),
-            stop: Arc::default(),
-            progress: Arc::default(),
-            result: OnceLock::new(),
-            origin,
-            is_orphan: false.into(),
-            queued: false.into(),
-            rows: 0.into(),
-            bytes: 0.into(),
-        });
+        let running = Running::new(subject, origin);
         session.holdings.lock().begin(&running);
         let _held = session.gateway.held.statements.add(1);
         Arc::new(Self { session: session.clone(), running, finished: false.into(), _held })

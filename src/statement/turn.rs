@@ -45,8 +45,7 @@ impl Caller {
         let line = stop.guard(self.lane.enter()).await.inspect_err(|error| record.finish(Some(error)))?;
         let work = AssertUnwindSafe(Box::pin(work(Turn::new(record.clone(), line)))).catch_unwind();
         let outcome = self.gateway.tasks.spawn(async move {
-            let panicked =
-                |_| Err(Error::Internal("the statement failed inside the gateway; its log has the cause".into()));
+            let panicked = |_| Err(Error::panicked());
             work.await.unwrap_or_else(panicked).inspect_err(|error| {
                 record.finish(Some(error));
                 record.running.stop.fire(error.clone());

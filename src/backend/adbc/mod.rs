@@ -19,7 +19,7 @@ use login::Login;
 use session::{Health, Session};
 use tokio_util::task::TaskTracker;
 
-use super::blocking::{Job, Worker};
+use super::blocking::{Job, Threads, Worker};
 use super::metadata::{Facts, Metadata};
 use super::{Connection, Context, Description, Engine, Ingest, Namespace, Outcome, Parameters, Rows};
 use crate::config::{Account, AdbcConfig};
@@ -28,7 +28,7 @@ use crate::sql::Statement;
 
 pub struct Adbc {
     login: Arc<Login>,
-    tasks: TaskTracker,
+    threads: Arc<Threads>,
 }
 
 impl Adbc {
@@ -36,7 +36,7 @@ impl Adbc {
     pub async fn open(name: &str, config: &AdbcConfig, service: &Account, tasks: &TaskTracker) -> anyhow::Result<Self> {
         let (name, config, service) = (name.to_owned(), config.clone(), service.clone());
         let login = tokio::task::spawn_blocking(move || Login::new(name, config, service)).await??;
-        Ok(Self { login: Arc::new(login), tasks: tasks.clone() })
+        Ok(Self { login: Arc::new(login), threads: Threads::unlimited(tasks) })
     }
 }
 
@@ -44,11 +44,11 @@ impl Adbc {
 impl Engine for Adbc {
     async fn connect(&self, account: &Account) -> Result<Box<dyn Connection>> {
         let (login, account) = (self.login.clone(), account.clone());
-        let session = self.tasks.spawn_blocking(move || Session::new(&login.backend, login.connect(&account)?));
-        let session = session.await??;
+        let session = self.threads.run(move || Session::new(&login.backend, login.connect(&account)?));
+        let session = session.await.map_err(|_| Error::panicked())??;
         Ok(Box::new(AdbcConnection {
             health: session.health.clone(),
-            worker: Worker::new(session, self.tasks.clone()),
+            worker: Worker::new(session, self.threads.clone()),
         }))
     }
 }

@@ -18,7 +18,7 @@ use duckdb_neo::error::DuckDBError;
 use run::{Call, Session};
 use tokio_util::task::TaskTracker;
 
-use super::blocking::Worker;
+use super::blocking::{Threads, Worker};
 use super::metadata::{Facts, Metadata};
 use super::{Connection, Context, Description, Engine, Ingest, Namespace, Outcome, Parameters, Rows};
 use crate::config::{Account, DuckdbConfig, Role};
@@ -27,14 +27,14 @@ use crate::sql::Statement;
 
 pub struct Duckdb {
     database: Arc<Database>,
-    tasks: TaskTracker,
+    threads: Arc<Threads>,
 }
 
 impl Duckdb {
     pub async fn open(name: &str, config: &DuckdbConfig, tasks: &TaskTracker) -> anyhow::Result<Self> {
         let (name, config) = (name.to_owned(), config.clone());
         let database = tokio::task::spawn_blocking(move || Database::open(&name, &config)).await??;
-        Ok(Self { database: Arc::new(database), tasks: tasks.clone() })
+        Ok(Self { database: Arc::new(database), threads: Threads::for_cores(tasks) })
     }
 }
 
@@ -43,7 +43,7 @@ impl Engine for Duckdb {
     async fn connect(&self, _: &Account) -> Result<Box<dyn Connection>> {
         // This takes microseconds, less than a hop to another thread.
         let session = Session::new(self.database.clone())?;
-        Ok(Box::new(DuckdbConnection(Worker::new(session, self.tasks.clone()))))
+        Ok(Box::new(DuckdbConnection(Worker::new(session, self.threads.clone()))))
     }
 
     async fn shut_down(&self) {

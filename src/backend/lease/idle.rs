@@ -143,3 +143,30 @@ impl<T> Idle<T> {
         &mut self.accounts[index]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use loom::sync::{Arc, Mutex};
+
+    use super::{Account, Idle, TenantId};
+
+    #[test]
+    fn a_lease_that_returns_as_its_session_ends_is_closed_once_and_serves_nobody_else() {
+        loom::model(|| {
+            let (ending, other) = (TenantId(1), TenantId(2));
+            let idle = Arc::new(Mutex::new(Idle::default()));
+            for tenant in [ending, other] {
+                idle.lock().unwrap().join(tenant, &Account::default());
+            }
+            let (returning, waiting) = (idle.clone(), idle.clone());
+            let refused = loom::thread::spawn(move || returning.lock().unwrap().park(ending, "lease"));
+            let evicted = loom::thread::spawn(move || {
+                assert_eq!(waiting.lock().unwrap().take(other, |_| true), None);
+                waiting.lock().unwrap().take_oldest()
+            });
+            let left = idle.lock().unwrap().leave(ending).len();
+            let closed = left + [refused, evicted].into_iter().filter_map(|thread| thread.join().unwrap()).count();
+            assert_eq!((closed, idle.lock().unwrap().counts()), (1, (0, 0, 0)));
+        });
+    }
+}

@@ -1,7 +1,10 @@
 //! Runs a blocking engine's calls off the async threads, and interrupts them.
 //!
-//! A call borrows a thread from tokio's blocking pool, and an open result keeps that thread. An idle connection has
+//! A call borrows a thread, and an open result keeps that thread. An idle connection has
 //! none. Calls on one connection run in order, so a call that was abandoned still ends before the next one starts.
+
+mod threads;
+mod window;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,8 +14,11 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use parking_lot::Mutex;
+pub use threads::Threads;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::TaskTracker;
+pub use window::Interrupt;
+use window::Window;
 
 use super::{Batch, Context, Outcome, Rows};
 use crate::error::{Error, Result};
@@ -25,13 +31,11 @@ const INTERRUPT_EVERY: Duration = Duration::from_millis(50);
 /// A read that has been sent is taken to have its snapshot after this long.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-pub type Interrupt = Arc<dyn Fn() + Send + Sync>;
-
 pub struct Worker<C> {
     connection: Arc<tokio::sync::Mutex<Option<C>>>,
     /// The latest call, which may still be stopping.
     latest: std::sync::Weak<Job>,
-    tasks: TaskTracker,
+    threads: Arc<Threads>,
     pub in_transaction: bool,
 }
 
@@ -39,13 +43,7 @@ pub struct Worker<C> {
 pub struct Job {
     stop: Arc<Stop>,
     abandoned: AtomicBool,
-    /// Emptied when the call ends. Interrupts are sent under this lock, so a late one cannot reach the next call.
-    running: Mutex<Running>,
-}
-
-enum Running {
-    Yes(Option<Interrupt>),
-    No,
+    window: Mutex<Window>,
 }
 
 impl Job {
@@ -57,19 +55,12 @@ impl Job {
 
     /// Says how another thread can interrupt the engine.
     pub fn interrupt_with(&self, interrupt: Interrupt) {
-        *self.running.lock() = Running::Yes(Some(interrupt));
-    }
-
-    /// Returns whether the call is still running.
-    fn interrupt(&self) -> bool {
-        let Running::Yes(interrupt) = &*self.running.lock() else { return false };
-        interrupt.iter().for_each(|interrupt| interrupt());
-        true
+        self.window.lock().interrupt_with(interrupt);
     }
 
     fn abandon(self: &Arc<Self>, patience: Duration, tasks: &TaskTracker) {
         self.abandoned.store(true, Relaxed);
-        if self.running.try_lock().is_some_and(|running| matches!(*running, Running::No)) {
+        if self.window.try_lock().is_some_and(|window| window.is_closed()) {
             return;
         }
         let job = Arc::downgrade(self);
@@ -77,7 +68,7 @@ impl Job {
             tokio::time::sleep(patience).await;
             // Some drivers open a connection to send an interrupt.
             while let Some(job) = job.upgrade()
-                && tokio::task::spawn_blocking(move || job.interrupt()).await.unwrap_or(false)
+                && tokio::task::spawn_blocking(move || job.window.lock().interrupt()).await.unwrap_or(false)
             {
                 tokio::time::sleep(INTERRUPT_EVERY).await;
             }
@@ -107,7 +98,7 @@ struct Ending(Arc<Job>);
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        *self.0.running.lock() = Running::No;
+        self.0.window.lock().close();
     }
 }
 
@@ -141,9 +132,9 @@ impl Sink {
 }
 
 impl<C: Send + 'static> Worker<C> {
-    pub fn new(connection: C, tasks: TaskTracker) -> Self {
+    pub fn new(connection: C, threads: Arc<Threads>) -> Self {
         let connection = Arc::new(tokio::sync::Mutex::new(Some(connection)));
-        Self { connection, latest: std::sync::Weak::new(), tasks, in_transaction: false }
+        Self { connection, latest: std::sync::Weak::new(), threads, in_transaction: false }
     }
 
     pub async fn run<T: Send + 'static>(
@@ -196,27 +187,27 @@ impl<C: Send + 'static> Worker<C> {
     /// Interrupts what still runs, then drops the connection on a blocking thread.
     pub async fn close(self) -> Result<()> {
         if let Some(job) = self.latest.upgrade() {
-            job.abandon(Duration::ZERO, &self.tasks);
+            job.abandon(Duration::ZERO, &self.threads.tasks);
         }
         // A task of its own, so that the connection is still dropped there if the caller gives up on a stuck call.
-        let closing = self.tasks.spawn(async move {
+        let closing = self.threads.tasks.clone().spawn(async move {
             let connection = self.connection.lock().await.take();
-            tokio::task::spawn_blocking(move || drop(connection)).await
+            self.threads.run(move || drop(connection)).await.map_err(|_| Error::panicked())
         });
-        Ok(closing.await??)
+        closing.await?
     }
 
     async fn start<T: Send + 'static>(
         &mut self,
         context: &Context,
         call: impl FnOnce(&mut C, &Job) -> Result<T> + Send + 'static,
-    ) -> Result<(Interest, tokio::task::JoinHandle<Result<T>>)> {
+    ) -> Result<(Interest, oneshot::Receiver<Result<T>>)> {
         let mut connection = context.stop.guard(async { Ok(self.connection.clone().lock_owned().await) }).await?;
-        let job = Job { stop: context.stop.clone(), abandoned: false.into(), running: Mutex::new(Running::Yes(None)) };
+        let job = Job { stop: context.stop.clone(), abandoned: false.into(), window: Mutex::default() };
         let job = Arc::new(job);
         self.latest = Arc::downgrade(&job);
         let ending = Ending(job.clone());
-        let outcome = self.tasks.spawn_blocking(move || {
+        let outcome = self.threads.run(move || {
             // Declared in this order so that the call has ended before the next can take the connection.
             let connection = connection.as_mut().expect("only `close` takes the connection");
             let ending = ending;
@@ -225,17 +216,19 @@ impl<C: Send + 'static> Worker<C> {
             call(connection, &ending.0).map_err(|error| ending.0.stop.check().err().unwrap_or(error))
         });
         let patience = if self.in_transaction { PATIENCE } else { Duration::ZERO };
-        Ok((Interest { job, patience, tasks: self.tasks.clone() }, outcome))
+        Ok((Interest { job, patience, tasks: self.threads.tasks.clone() }, outcome))
     }
 }
 
 /// Waits for the call's real outcome, also after telling it to stop.
-async fn finish<T>(interest: Interest, mut outcome: tokio::task::JoinHandle<Result<T>>) -> Result<T> {
-    tokio::select! {
+async fn finish<T>(interest: Interest, mut outcome: oneshot::Receiver<Result<T>>) -> Result<T> {
+    let outcome = tokio::select! {
         biased;
-        outcome = &mut outcome => return outcome?,
-        _ = interest.job.stop.fired() => {}
-    }
-    drop(interest);
-    outcome.await?
+        outcome = &mut outcome => outcome,
+        _ = interest.job.stop.fired() => {
+            drop(interest);
+            outcome.await
+        }
+    };
+    outcome.map_err(|_| Error::panicked())?
 }
