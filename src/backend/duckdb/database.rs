@@ -11,7 +11,7 @@ use duckdb_neo::environment::{Environment, StorageLocation};
 use duckdb_neo::instance::{AttachBuilder, Instance, InstanceBuilder};
 use duckdb_neo::vector::Unknown;
 
-use super::gate::Gate;
+use super::gate::{Gate, PRINTS_PROGRESS};
 use super::types::Types;
 use super::{errand, scan};
 use crate::backend::metadata::Facts;
@@ -38,7 +38,7 @@ const SESSION_SETTINGS: &[&str] = &[
     "scalar_subquery_error_on_multiple_rows",
     "schema",
     "search_path",
-    "enable_progress_bar_print",
+    PRINTS_PROGRESS,
 ];
 
 pub struct Database {

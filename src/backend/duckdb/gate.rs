@@ -41,6 +41,8 @@ const HARMLESS_PRAGMAS: &[&str] = &[
     "version",
 ];
 
+pub const PRINTS_PROGRESS: &str = "enable_progress_bar_print";
+
 pub struct Gate {
     /// The table functions that only an admin may name, in lower case.
     restricted: HashSet<String>,
@@ -109,6 +111,11 @@ fn needs(connection: &Connection, kind: Type, tokens: &[Token]) -> (Role, &'stat
         || tokens.get(1).and_then(Token::name).is_some_and(|name| HARMLESS_PRAGMAS.contains(&&*name.to_lowercase()));
     match kind {
         Type::Create | Type::Drop if names_secret(tokens) => (Role::Admin, "changing a secret"),
+        Type::Alter if at(tokens, 1, &["DATABASE"]) => (Role::Admin, "changing an attached database"),
+        // The lock leaves it open so that the gateway can turn it off.
+        Type::Set if tokens.iter().filter_map(Token::name).any(|name| name.eq_ignore_ascii_case(PRINTS_PROGRESS)) => {
+            (Role::Admin, "printing to the gateway's output")
+        }
         Type::Set if !sets_own_session(connection, tokens) => {
             (Role::Admin, "a setting that other sessions feel (try SET SESSION)")
         }
