@@ -55,6 +55,8 @@ impl Serve {
             }
             (Config::load(file)?, welcome("SELECT 42 AS answer"))
         };
+        // So that paths in SQL start where those in the configuration do.
+        std::env::set_current_dir(&config.folder)?;
         telemetry::start_logging(&config.log);
         let served = server::run(config, |addresses| drop(output::line(banner(addresses, welcome)))).await;
         if self.data.is_some() { served.map_err(data::explain) } else { served }
