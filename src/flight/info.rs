@@ -18,6 +18,9 @@ use crate::statement::{Answer, Handle, Ticket};
 const POLL_PATIENCE: Duration = Duration::from_millis(250);
 
 pub fn command(descriptor: &FlightDescriptor) -> Result<Command> {
+    if descriptor.cmd.is_empty() {
+        return Err(Error::Invalid("the descriptor must hold a Flight SQL command; paths name nothing here".into()));
+    }
     Ok(wire::decode::<Any>(descriptor.cmd.clone())?.try_into()?)
 }
 

@@ -36,7 +36,9 @@ pub fn run(session: &Session, control: &Control) -> Result<Option<RecordBatch>> 
         }
         Control::SetTimeout { name, seconds } => {
             session.require_lasting("SET")?;
-            session.set_timeout(*name, seconds.map(Timeout::from_seconds).transpose().map_err(Error::Invalid)?)?;
+            let timeout = seconds.map(Timeout::from_seconds).transpose();
+            session
+                .set_timeout(*name, timeout.map_err(|cause| Error::Invalid(format!("{}: {cause}", name.as_str())))?)?;
         }
     }
     Ok(None)
