@@ -1,10 +1,13 @@
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 # The harness's asserts are rewritten only if it is imported after that line.
+from clients import official  # noqa: E402
+from clients.drivers import Drivers  # noqa: E402
 from harness import Gateway  # noqa: E402
 from harness.postgres import Database, Postgres  # noqa: E402
 
@@ -54,3 +57,15 @@ def postgres(postgres_server):
     """An empty PostgreSQL database."""
     with Database(postgres_server) as database:
         yield database
+
+
+@pytest.fixture(scope="session")
+def drivers():
+    with Drivers() as drivers:
+        yield drivers
+
+
+@pytest.fixture(params=["ADBC", "JDBC"])
+def connect(request, drivers):
+    """Runs the test once with each official driver: `connect(gateway, user)`."""
+    return official.adbc if request.param == "ADBC" else partial(official.jdbc, drivers.jvm("JDBC"))

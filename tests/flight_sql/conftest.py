@@ -5,7 +5,6 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from clients.base import DriverError
-from clients.drivers import Drivers
 from harness import Gateway, relay_to
 
 
@@ -39,12 +38,6 @@ LEFTOVERS = """
         UNION ALL SELECT 'SEQUENCE', schema_name, sequence_name, sequence_oid FROM duckdb_sequences()
     ) t(kind, schema_name, name, oid) ORDER BY oid DESC
 """
-
-
-@pytest.fixture(scope="session")
-def drivers():
-    with Drivers() as drivers:
-        yield drivers
 
 
 @pytest.fixture(scope="session", params=SUBJECTS)

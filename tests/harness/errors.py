@@ -34,6 +34,8 @@ def status_of(error):
     # pyarrow has no class for this status, and names it in the text.
     if "resource exhausted" in str(error).lower():
         return "RESOURCE_EXHAUSTED"
+    if "Detail: Unauthenticated" in str(error):  # some of its calls raise a plain OSError
+        return "UNAUTHENTICATED"
     return PYARROW.get(type(error)) or (error.__cause__ and status_of(error.__cause__))
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -104,17 +105,15 @@ class Gateway:
             (self.folder / "data").mkdir(parents=True, exist_ok=True)
             self.rewrite(config)
             args = ["--config", self.config_file]
-        # Beside the folder, so that it holds only what the server wrote.
-        self._stdout, self._stderr = (Path(f"{self.folder}.{name}") for name in ("stdout", "stderr"))
-        with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
-            self.process = subprocess.Popen(
-                [BINARY, "serve", *args],
-                cwd=self.folder,
-                env=environment(self.env),
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-            )
+        self._stdout, self._stderr = (tempfile.NamedTemporaryFile() for _ in range(2))  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [BINARY, "serve", *args],
+            cwd=self.folder,
+            env=environment(self.env),
+            stdin=subprocess.DEVNULL,
+            stdout=self._stdout,
+            stderr=self._stderr,
+        )
         self.pid = self.process.pid
         try:
             wait_until(lambda: "Ready." in self.stdout or self.process.poll() is not None, timeout=60)
@@ -132,11 +131,11 @@ class Gateway:
 
     @property
     def stdout(self):
-        return self._stdout.read_text()
+        return Path(self._stdout.name).read_text()
 
     @property
     def log(self):
-        return self._stderr.read_text()
+        return Path(self._stderr.name).read_text()
 
     def rewrite(self, config):
         """Replaces the configuration file by the defaults with these changes. It does not reload."""
