@@ -11,6 +11,8 @@ mod config;
 mod directory;
 mod error;
 mod flight;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gateway;
 mod gauge;
 mod grpc;

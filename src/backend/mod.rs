@@ -4,7 +4,7 @@ mod adbc;
 mod blocking;
 #[cfg(test)]
 pub mod double;
-mod duckdb;
+pub mod duckdb;
 mod flight;
 mod lease;
 pub mod metadata;

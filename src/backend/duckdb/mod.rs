@@ -4,6 +4,8 @@ mod arrow;
 mod catalog;
 mod database;
 mod errand;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gate;
 mod ingest;
 mod run;
