@@ -1,6 +1,6 @@
 //! Flightgate: an Arrow Flight SQL gateway with one pool of sessions.
 //!
-//! The doors (`flight`, `admin`) decode calls and encode replies. The core (`auth`, `session`, `statement`) holds all
+//! The doors (`flight`, `mysql`, `admin`) decode calls and encode replies. The core (`auth`, `session`, `statement`) holds all
 //! policy. `backend` runs SQL. `docs/architecture.md` shows how they fit together.
 
 mod admin;
@@ -17,6 +17,7 @@ mod gateway;
 mod gauge;
 mod grpc;
 mod ipc;
+mod mysql;
 mod net;
 mod proto;
 mod server;

@@ -63,9 +63,10 @@ impl Serve {
     }
 }
 
-fn banner(Addresses { flight, admin, has_tls }: &Addresses, welcome: Option<Welcome>) -> String {
+fn banner(Addresses { flight, admin, mysql, has_tls }: &Addresses, welcome: Option<Welcome>) -> String {
     let (grpc, http) = if *has_tls { ("grpc+tls", "https") } else { ("grpc", "http") };
     let mut text = format!("Flight SQL  {grpc}://{flight}\nAdmin       {http}://{admin}\n");
+    text.extend(mysql.map(|mysql| format!("MySQL       mysql://{mysql}\n")));
     if let Some(Welcome { password, sql }) = welcome {
         let user = starter::USER;
         let password = password.as_ref().map(Secret::expose);

@@ -123,6 +123,11 @@ impl Config {
         self.limits.flight_max_connections.unwrap_or(if self.listen.mysql.is_some() { all.div_ceil(2) } else { all })
     }
 
+    /// Whether a client may go without TLS, at a door where that is its choice.
+    pub fn allows_plaintext(&self) -> bool {
+        self.tls.as_ref().is_none_or(|tls| self.listen.allow_plaintext && tls.client_ca.is_none())
+    }
+
     /// A user's backends, the default first, each with the user's role there.
     pub fn grants(&self, user: &UserConfig) -> Vec<(String, Role)> {
         let only = self.backends.keys().filter(|_| user.backends.is_empty() && self.backends.len() == 1);

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::login::is_left_to_upstream;
-use super::{Arrival, Caller, Ending, Session, Token};
+use super::{Arrival, Caller, Ending, Pool, Session, SessionId, Token};
 use crate::auth::Credentials;
 use crate::error::{Error, Result};
 use crate::gateway::Gateway;
@@ -17,6 +17,7 @@ use crate::gateway::Gateway;
 pub struct Link {
     /// It comes from a trusted proxy, which carries many clients and keeps connections as it likes.
     is_proxy: bool,
+    session_id: Option<SessionId>,
     attached: Mutex<HashMap<Token, Weak<Session>>>,
     /// The sessions of clients that send a credential on every call, by the credential's digest.
     by_credential: tokio::sync::Mutex<HashMap<[u8; 32], Arc<Session>>>,
@@ -24,7 +25,18 @@ pub struct Link {
 
 impl Link {
     pub fn new(is_proxy: bool) -> Self {
-        Self { is_proxy, attached: Mutex::default(), by_credential: tokio::sync::Mutex::default() }
+        Self { is_proxy, session_id: None, attached: Mutex::default(), by_credential: tokio::sync::Mutex::default() }
+    }
+
+    /// For a protocol that tells a client its session's id before it has logged in.
+    pub fn with_session_id(pool: &Pool) -> Self {
+        let mut link = Self::default();
+        link.session_id = Some(pool.next_id());
+        link
+    }
+
+    pub fn session_id(&self) -> Option<SessionId> {
+        self.session_id
     }
 
     pub(super) fn attach(&self, session: &Arc<Session>) {

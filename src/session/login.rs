@@ -113,9 +113,10 @@ impl Gateway {
                 transaction_since: None,
             }),
             changed: tokio::sync::Notify::new(),
+            ended: crate::stop::Stop::default(),
         };
         let current = || self.auth.disabled.check(login.user()).map(|()| self.directory());
-        let session = self.pool.open(login, arrival.protocol, current, build)?;
+        let session = self.pool.open(login, arrival, current, build)?;
         if let Some(session) = &session {
             arrival.link.attach(session);
             self.telemetry.session_opened(session);

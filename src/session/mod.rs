@@ -35,6 +35,7 @@ use crate::gateway::Gateway;
 use crate::gauge::{Gauge, Share};
 use crate::sql::TimeoutName;
 use crate::statement::{Holdings, Lane};
+use crate::stop::Stop;
 
 /// It fits MySQL's thread id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,7 +50,6 @@ impl fmt::Display for SessionId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Protocol {
     Flight,
-    #[cfg_attr(not(test), expect(dead_code, reason = "the MySQL door makes it"))]
     Mysql,
 }
 
@@ -77,6 +77,7 @@ pub struct Session {
     state: Mutex<State>,
     /// Wakes the keeper when a deadline may have come nearer.
     changed: Notify,
+    ended: Stop,
 }
 
 struct State {
@@ -156,6 +157,14 @@ impl Session {
         Ok(())
     }
 
+    /// Goes back to the user's own timeouts and to portable types.
+    pub fn reset_options(&self) {
+        self.change_options(|options| {
+            *options = Options { namespace: options.namespace.clone(), ..Options::default() }
+        });
+        self.changed.notify_one();
+    }
+
     /// Moves to another of the user's backends.
     pub fn choose_backend(&self, name: &str) -> Result<()> {
         let mut state = self.state.lock();
@@ -210,6 +219,11 @@ impl Session {
         self.state.lock().ending.clone()
     }
 
+    /// Returns once the session has ended, with what its statements were told.
+    pub async fn ended(&self) -> Error {
+        self.ended.fired().await
+    }
+
     /// Ends the session, unless it has ended. Its slots are free on return; its keeper does the rest of the teardown.
     pub fn end(&self, ending: Ending) -> bool {
         if !self.gateway.pool.remove(self, &ending) {
@@ -222,7 +236,8 @@ impl Session {
             state.ending = Some(ending);
             state.disconnected = None;
         }
-        self.holdings.lock().close(reason);
+        self.holdings.lock().close(reason.clone());
+        self.ended.fire(reason);
         self.changed.notify_one();
         true
     }

@@ -7,7 +7,7 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 
 use super::ledger::{Ledger, Quotas, Slot};
-use super::{Caller, Ending, Link, Protocol, Session, SessionId, Token};
+use super::{Arrival, Caller, Ending, Link, Session, SessionId, Token};
 use crate::auth::{Login, UserId};
 use crate::directory::Directory;
 use crate::error::{Error, Result};
@@ -37,7 +37,7 @@ impl Pool {
     pub(super) fn open(
         &self,
         login: &Login,
-        protocol: Protocol,
+        arrival: &Arrival,
         current: impl FnOnce() -> Result<Arc<Directory>>,
         build: impl FnOnce(SessionId, Gauge) -> Session,
     ) -> Result<Option<Arc<Session>>> {
@@ -54,11 +54,17 @@ impl Pool {
         if !Arc::ptr_eq(login.directory(), &current()?) {
             return Ok(None);
         }
-        let slot = books.ledger.admit(login.user().id, protocol, quotas)?;
-        let session = Arc::new(build(books.next_id(), slot.users_disconnected.clone()));
+        let slot = books.ledger.admit(login.user().id, arrival.protocol, quotas)?;
+        let promised = arrival.link.session_id().filter(|id| !books.sessions.contains_key(id));
+        let id = promised.unwrap_or_else(|| books.next_id());
+        let session = Arc::new(build(id, slot.users_disconnected.clone()));
         books.sessions.insert(session.id, (session.clone(), slot));
         self.tokens.insert(session.token, session.clone());
         Ok(Some(session))
+    }
+
+    pub(super) fn next_id(&self) -> SessionId {
+        self.books.lock().next_id()
     }
 
     /// Returns whether the session was still open.

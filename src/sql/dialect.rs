@@ -53,7 +53,8 @@ impl Dialect {
     pub fn quote_text(self, text: &str) -> String {
         let escaped = || text.replace('\\', "\\\\");
         match self {
-            Self::Spark => format!("'{}'", escaped().replace('\'', "\\'")),
+            // Spark fills in `${…}` before it parses, even inside a string.
+            Self::Spark => format!("'{}'", escaped().replace('\'', "\\'").replace("${", "$\\u007B")),
             Self::Mysql => format!("'{}'", escaped().replace('\'', "''")),
             // An `E` string means the same whatever `standard_conforming_strings` says.
             Self::Postgres if text.contains('\\') => format!("E'{}'", escaped().replace('\'', "''")),

@@ -142,19 +142,24 @@ impl Script {
     }
 }
 
+/// Whether these are the tokens of a control statement, well formed or not.
+pub fn is_control(tokens: &[Token]) -> bool {
+    !matches!(control::parse(tokens), Ok(None))
+}
+
 /// Whether a semicolon ends the statement: it does not inside brackets, or the body of a trigger or routine.
 #[derive(Default)]
-struct Nesting {
+pub struct Nesting {
     brackets: usize,
     blocks: usize,
 }
 
 impl Nesting {
-    fn is_outside(&self) -> bool {
+    pub fn is_outside(&self) -> bool {
         self.brackets == 0 && self.blocks == 0
     }
 
-    fn enter(&mut self, token: &Token, before: &[Token], dialect: Dialect) {
+    pub fn enter(&mut self, token: &Token, before: &[Token], dialect: Dialect) {
         let after_end = before.last().is_some_and(|last| last.is("END"));
         if token.is_any(&["(", "[", "{"]) {
             self.brackets += 1;

@@ -1,6 +1,7 @@
 //! A session's line to its backend. Statements use it one at a time, in the order that they came.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
 
@@ -18,6 +19,8 @@ pub struct Lane {
     wanted: Notify,
     /// Tells those waiting that it cannot make way.
     blocked: Notify,
+    /// As the last turn left it.
+    pub(super) in_transaction: AtomicBool,
 }
 
 #[derive(Default)]
@@ -91,7 +94,13 @@ impl Lane {
             waiting: Gauge::default(),
             wanted: Notify::new(),
             blocked: Notify::new(),
+            in_transaction: false.into(),
         }
+    }
+
+    /// Whether the client has a transaction to commit or roll back. It does not wait for a running statement.
+    pub fn in_transaction(&self) -> bool {
+        self.in_transaction.load(Relaxed)
     }
 
     /// Waits for the statements that came earlier, and has an open result set aside.

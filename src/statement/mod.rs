@@ -93,15 +93,9 @@ enum Reply {
 impl Caller {
     /// Parses SQL in the dialect of the session's backend.
     pub async fn request(&self, sql: &str, transaction: Option<Handle>) -> Result<Request> {
-        let directory = self.gateway.directory();
-        let limits = &directory.config.limits;
-        if sql.len() as u64 > limits.max_sql_size.as_u64() {
-            return Err(Error::TooLarge(format!(
-                "the SQL is longer than {} (limits.max_sql_size)",
-                limits.max_sql_size
-            )));
-        }
-        let parse = |dialect| Script::parse(sql, dialect, limits.max_sql_nesting);
+        self.check_sql_size(sql.len())?;
+        let max_nesting = self.gateway.directory().config.limits.max_sql_nesting;
+        let parse = |dialect| Script::parse(sql, dialect, max_nesting);
         let script = match self.access().backend.leases.dialect() {
             Some(dialect) => parse(dialect)?,
             // Control statements work while the backend has never been reached.
@@ -120,6 +114,13 @@ impl Caller {
             }
         }
         Ok(Request { script, parameters: Parameters::default(), transaction, origin: None })
+    }
+
+    pub fn check_sql_size(&self, size: usize) -> Result<()> {
+        match self.gateway.directory().config.limits.max_sql_size {
+            limit if size as u64 <= limit.as_u64() => Ok(()),
+            limit => Err(Error::TooLarge(format!("the SQL is longer than {limit} (limits.max_sql_size)"))),
+        }
     }
 
     /// Starts a read, or runs anything else to its end. A statement without rows gives its count as one.

@@ -46,6 +46,24 @@ impl Caller {
         }
     }
 
+    /// Makes the session as good as new, but for its backend and namespace. Its transaction is rolled back.
+    pub async fn reset(&self) -> Result<()> {
+        self.in_turn(Subject::Quiet, None, |mut turn| async move {
+            if turn.access.backend.config.is_passthrough() {
+                return Err(Error::Unsupported("a session that has your own login upstream cannot be reset".into()));
+            }
+            let line = &mut *turn.line;
+            (line.pinned, line.transaction, line.loss) = Default::default();
+            if let Some(lease) = line.lease.take() {
+                lease.close().await;
+            }
+            turn.session().holdings.lock().clear_prepared();
+            turn.session().reset_options();
+            Ok(())
+        })
+        .await
+    }
+
     pub async fn settings(&self) -> Result<Settings> {
         let namespace = self.in_turn(Subject::Quiet, None, |mut turn| async move {
             turn.admit(Admission::Unpaused).await?;

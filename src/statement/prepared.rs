@@ -37,6 +37,8 @@ pub struct Signature {
     /// Absent for an update. A placeholder column where only running the statement would tell.
     pub columns: Option<SchemaRef>,
     pub parameters: SchemaRef,
+    /// What the backend said, before it was fitted to Flight SQL's drivers.
+    pub description: Description,
 }
 
 /// JDBC takes an empty schema for an update.
@@ -72,12 +74,13 @@ impl Caller {
                 self.in_turn(Subject::Prepare(script.clone()), None, describe).await?
             }
         };
-        let columns = last.returns_rows.then(|| description.columns.unwrap_or_else(placeholder));
+        let columns = last.returns_rows.then(|| description.columns.clone().unwrap_or_else(placeholder));
         Ok(Signature {
             columns: columns.map(|columns| portable::schema(&columns, self.native_types())),
             parameters: Arc::new(Schema::new(
                 description.parameters.iter().map(portable::parameter).collect::<Vec<_>>(),
             )),
+            description,
         })
     }
 
@@ -93,10 +96,7 @@ impl Caller {
         let record = Record::open(self, Subject::Quiet, None);
         while let Some(batch) = record.running.stop.guard(stream.try_next()).await? {
             size += crate::ipc::data_size(&batch);
-            if size as u64 > limits.max_parameters_size.as_u64() {
-                let limit = limits.max_parameters_size;
-                return Err(Error::TooLarge(format!("the parameters exceed {limit} (limits.max_parameters_size)")));
-            }
+            self.check_parameters_size(size)?;
             batches.push(batch);
         }
         if schema.fields().is_empty() {
@@ -111,6 +111,13 @@ impl Caller {
         prepared.size = prepared.request.script.size() + size;
         prepared.request.parameters = Parameters(batches.into());
         holdings.put_prepared(handle, prepared, limits)
+    }
+
+    pub fn check_parameters_size(&self, size: usize) -> Result<()> {
+        match self.gateway.directory().config.limits.max_parameters_size {
+            limit if size as u64 <= limit.as_u64() => Ok(()),
+            limit => Err(Error::TooLarge(format!("the parameters exceed {limit} (limits.max_parameters_size)"))),
+        }
     }
 
     /// The prepared statement with its bound parameters, to be run once more.

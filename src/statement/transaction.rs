@@ -69,6 +69,11 @@ impl Transaction {
         }
     }
 
+    /// Autocommit that is merely off is no transaction yet.
+    pub fn is_under_way(&self) -> bool {
+        self.requested.is_some() || self.has_begun() || matches!(self.health, Health::Aborted(_))
+    }
+
     pub fn is_open(&self) -> bool {
         self.manual.is_some() || self.requested.is_some()
     }

@@ -375,5 +375,6 @@ impl Drop for Turn {
             tenancy.give_back(lease);
         }
         self.record.session.set_transaction_since(line.transaction.since());
+        self.record.session.lane.in_transaction.store(line.transaction.is_under_way(), Relaxed);
     }
 }

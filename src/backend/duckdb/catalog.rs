@@ -162,6 +162,7 @@ fn table_schemas(session: &Session, tables: &RecordBatch) -> Result<BinaryArray>
             let own = [
                 ("TYPE_NAME", Some(type_name)),
                 ("REMARKS", remarks),
+                ("COLUMN_DEF", default),
                 ("IS_AUTO_INCREMENT", Some(if is_serial { "1" } else { "0" })),
             ];
             field.metadata_mut().extend(place.chain(own).filter_map(|(key, value)| Some((column_key(key), value?))));

@@ -2,9 +2,13 @@ module flightgate/tests/clients
 
 go 1.26.8
 
-require github.com/apache/arrow-go/v18 v18.9.0
+require (
+	github.com/apache/arrow-go/v18 v18.9.0
+	github.com/go-sql-driver/mysql v1.11.0
+)
 
 require (
+	filippo.io/edwards25519 v1.2.0 // indirect
 	github.com/goccy/go-json v0.12.0 // indirect
 	github.com/google/flatbuffers v25.12.19+incompatible // indirect
 	github.com/google/uuid v1.6.0 // indirect

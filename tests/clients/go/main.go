@@ -13,6 +13,7 @@ import (
 	"time"
 
 	_ "github.com/apache/arrow-go/v18/arrow/flight/flightsql/driver"
+	_ "github.com/go-sql-driver/mysql"
 )
 
 type request struct {
