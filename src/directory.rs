@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio_util::task::TaskTracker;
 
 use crate::auth::{KeyDigest, Provider, User};
-use crate::backend::Backend;
+use crate::backend::{self, Backend};
 use crate::config::{Account, Config, Role};
 use crate::error::{Error, Result};
 use crate::gauge::Held;
@@ -37,14 +37,9 @@ impl Directory {
         );
         let provider = previous.and_then(|previous| previous.oidc.as_ref());
         let oidc = config.oidc.as_ref().map(|oidc| Provider::new(oidc, provider)).transpose()?;
-        let mut backends = BTreeMap::new();
-        for (name, settings) in &config.backends {
-            let backend = match previous.and_then(|previous| previous.backends.get(name)) {
-                Some(old) if old.config == *settings => old.clone(),
-                old => Arc::new(Backend::open(name, settings, old.map(Arc::as_ref), held, tasks).await?),
-            };
-            backends.insert(name.clone(), backend);
-        }
+        // Last, because it is the one step that a failure would have to undo.
+        let old = previous.map(|previous| previous.backends.clone()).unwrap_or_default();
+        let backends = backend::open_all(&config.backends, &old, held, tasks).await?;
         Ok(Self { tls, oidc, ..Self::new(config, backends, previous) })
     }
 

@@ -1,25 +1,26 @@
 //! The admin address. It has no sessions: each call carries an admin's credentials, and takes no slot.
 
+mod access;
+mod describe;
+mod metrics;
 mod service;
 
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
-use axum::extract::{Extension, Request, State};
-use axum::middleware::{self, Next};
-use axum::response::Response;
+use access::{require_admin, require_scraper};
+use axum::extract::{Extension, State};
+use axum::middleware;
+use axum::routing::get;
+use http::StatusCode;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use service::AdminService;
 use tokio::net::TcpStream;
-use tonic::Status;
 use tonic::service::Routes;
 use tower::Layer;
 
-use crate::auth::{Credentials, User};
-use crate::error::{Error, Result};
 use crate::gateway::Gateway;
 use crate::net::tls::{self, Tls};
 use crate::net::{Listener, Peer};
@@ -32,11 +33,15 @@ pub async fn serve(listener: Listener, gateway: Arc<Gateway>, health: Health) ->
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let metrics = get(metrics::metrics).layer(middleware::from_fn_with_state(gateway.clone(), require_scraper));
     let router = Routes::new(AdminServer::new(AdminService(gateway.clone())))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .into_axum_router()
         .layer(middleware::from_fn_with_state(gateway.clone(), require_admin))
+        .route("/metrics", metrics.with_state(gateway.clone()))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness).with_state(gateway.clone()))
         .route_service(&format!("{}{{method}}", crate::server::HEALTH_SERVICE), health);
     let connection = |stream, peer| serve_connection(gateway.directory().tls.clone(), stream, peer, router.clone());
     listener.serve(&gateway, connection).await;
@@ -56,33 +61,10 @@ async fn serve_connection(tls: Option<Tls>, stream: TcpStream, peer: Arc<Peer>, 
     http.await.ok();
 }
 
-/// Lets a request on only with the admin who made it among its extensions.
-async fn require_admin(
-    State(gateway): State<Arc<Gateway>>,
-    Extension(peer): Extension<Arc<Peer>>,
-    mut request: Request,
-    next: Next,
-) -> Response {
-    let host = gateway.directory().config.listen.client(peer.address, request.headers());
-    match admin(&gateway, request.headers(), host).await {
-        Ok(admin) => {
-            peer.logged_in();
-            request.extensions_mut().insert(admin);
-            next.run(request).await
-        }
-        Err(error) => Status::from(error).into_http(),
+async fn readiness(State(gateway): State<Arc<Gateway>>) -> (StatusCode, &'static str) {
+    if gateway.phases.is_draining() {
+        (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+    } else {
+        (StatusCode::OK, "ready\n")
     }
-}
-
-async fn admin(gateway: &Gateway, headers: &http::HeaderMap, peer: SocketAddr) -> Result<Arc<User>> {
-    let header = headers.get(http::header::AUTHORIZATION);
-    let header = header
-        .ok_or_else(|| Error::BadLogin("this call needs an admin's credentials in its authorization header".into()))?;
-    let credentials = Credentials::from_header(header.as_bytes())?;
-    let login = gateway.auth.verify(gateway.directory(), &credentials, peer.ip()).await;
-    let admin = login.and_then(|login| match login.user() {
-        user if user.is_admin => Ok(user.clone()),
-        _ => Err(Error::Denied("the admin address needs the admin role".into())),
-    });
-    admin.inspect_err(|error| gateway.refused(&credentials, peer, error))
 }

@@ -1,20 +1,22 @@
 //! The admin RPC, as `proto/flightgate/admin/v1/admin.proto` defines it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tonic::{Request, Response};
 
+use super::describe;
 use crate::auth::User;
-use crate::backend::Backend;
+use crate::error::{Error, Result};
 use crate::gateway::Gateway;
 use crate::proto::admin::admin_server::Admin;
 use crate::proto::admin::{
-    BackendStatus, CancelStatementRequest, CancelStatementResponse, GetStatusRequest, Held, KillSessionsRequest,
-    KillSessionsResponse, ListSessionsRequest, ListSessionsResponse, Session, Status, UserStatus,
+    BackendStatus, BackupRequest, BackupResponse, CancelStatementRequest, CancelStatementResponse, DrainRequest,
+    DrainResponse, GetStatusRequest, GetUsageRequest, GetUsageResponse, KillSessionsRequest, KillSessionsResponse,
+    ListEndingsRequest, ListEndingsResponse, ListSessionsRequest, ListSessionsResponse, PauseRequest, ReloadRequest,
+    ReloadResponse, ResumeRequest, Session, Status,
 };
-use crate::session::{self, Selection};
+use crate::session::Selection;
 
 type Reply<T> = Result<Response<T>, tonic::Status>;
 
@@ -29,9 +31,32 @@ fn open<T>(request: Request<T>) -> Result<(Arc<User>, T), tonic::Status> {
 #[tonic::async_trait]
 impl Admin for AdminService {
     async fn list_sessions(&self, request: Request<ListSessionsRequest>) -> Reply<ListSessionsResponse> {
-        let (admin, request) = open(request)?;
-        let sessions = self.0.pool.select(&admin, &Selection { user: request.user, ..Selection::default() })?;
-        Ok(Response::new(ListSessionsResponse { sessions: sessions.iter().map(|session| describe(session)).collect() }))
+        let (admin, ListSessionsRequest { user, backend, command, disconnected, search, limit }) = open(request)?;
+        let selected = self.0.pool.select(&admin, &Selection { user, disconnected, ..Selection::default() })?;
+        let search = search.map(|text| text.to_lowercase());
+        let matches = move |session: &Session| {
+            backend.as_ref().is_none_or(|backend| *backend == session.backend)
+                && command.as_ref().is_none_or(|command| command.eq_ignore_ascii_case(&session.command))
+                && search.as_ref().is_none_or(|text| mentions(session, text))
+        };
+        // With many sessions this would hold up the statements that share its thread.
+        let list = tokio::task::spawn_blocking(move || {
+            let mut sessions: Vec<_> =
+                selected.iter().map(|session| describe::session(session)).filter(matches).collect();
+            let matched = sessions.len() as u64;
+            if let Some(limit) = limit {
+                sessions.sort_by_key(|session| session.info.is_none());
+                sessions.truncate(limit as usize);
+            }
+            ListSessionsResponse { sessions, matched }
+        });
+        Ok(Response::new(list.await.map_err(Error::from)?))
+    }
+
+    async fn list_endings(&self, request: Request<ListEndingsRequest>) -> Reply<ListEndingsResponse> {
+        let limit = request.into_inner().limit.map_or(usize::MAX, |limit| limit as usize);
+        let endings = self.0.pool.endings(limit).into_iter().map(describe::ending).collect();
+        Ok(Response::new(ListEndingsResponse { endings }))
     }
 
     async fn kill_sessions(&self, request: Request<KillSessionsRequest>) -> Reply<KillSessionsResponse> {
@@ -55,72 +80,78 @@ impl Admin for AdminService {
     }
 
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<Status> {
-        let (gateway, directory) = (&self.0, self.0.directory());
-        let (sessions, flight_sessions) = gateway.pool.totals();
-        let user = |user: &Arc<User>| {
-            let (sessions, disconnected) = gateway.pool.of_user(user.id);
-            let max_connections = user.max_connections as u64;
-            UserStatus {
-                name: user.name.clone(),
-                sessions: sessions as u64,
-                disconnected: disconnected as u64,
-                max_connections,
-            }
-        };
-        let held = &gateway.held;
-        Ok(Response::new(Status {
-            version: env!("CARGO_PKG_VERSION").into(),
-            sessions: sessions as u64,
-            max_connections: directory.config.limits.max_connections as u64,
-            flight_sessions: flight_sessions as u64,
-            flight_max_connections: directory.config.flight_max_connections() as u64,
-            users: directory.users.iter().collect::<BTreeMap<_, _>>().into_values().map(user).collect(),
-            backends: directory.backends.values().map(|backend| backend_status(gateway, backend)).collect(),
-            held: Some(Held {
-                sessions: held.sessions.get() as u64,
-                statements: held.statements.get() as u64,
-                prepared_statements: held.prepared_statements.get() as u64,
-                leases: held.leases.get() as u64,
-                result_memory: held.result_memory.get() as u64,
-                result_disk: held.result_disk.get() as u64,
-            }),
-        }))
+        Ok(Response::new(describe::status(&self.0)))
+    }
+
+    async fn get_usage(&self, _: Request<GetUsageRequest>) -> Reply<GetUsageResponse> {
+        let users = self.0.telemetry.meters.usage().into_iter().map(describe::usage).collect();
+        Ok(Response::new(GetUsageResponse { users }))
+    }
+
+    async fn reload(&self, request: Request<ReloadRequest>) -> Reply<ReloadResponse> {
+        let (admin, _) = open(request)?;
+        let settings = self.act(admin, "reload".into(), |gateway| async move { gateway.reload().await }).await?;
+        Ok(Response::new(ReloadResponse { needs_restart: settings.into_iter().map(str::to_owned).collect() }))
+    }
+
+    async fn pause(&self, request: Request<PauseRequest>) -> Reply<BackendStatus> {
+        let (admin, PauseRequest { backend }) = open(request)?;
+        self.set_paused(admin, backend, true).await
+    }
+
+    async fn resume(&self, request: Request<ResumeRequest>) -> Reply<BackendStatus> {
+        let (admin, ResumeRequest { backend }) = open(request)?;
+        self.set_paused(admin, backend, false).await
+    }
+
+    async fn drain(&self, request: Request<DrainRequest>) -> Reply<DrainResponse> {
+        let (admin, DrainRequest { wait }) = open(request)?;
+        self.0.telemetry.admin_action(&admin, "drain");
+        self.0.start_draining();
+        if wait {
+            self.0.phases.closing.cancelled().await;
+        }
+        Ok(Response::new(DrainResponse {}))
+    }
+
+    async fn backup(&self, request: Request<BackupRequest>) -> Reply<BackupResponse> {
+        let (admin, BackupRequest { backend }) = open(request)?;
+        let action = format!("backup {backend}");
+        let (path, bytes) = self.act(admin, action, |gateway| async move { gateway.back_up(&backend).await }).await?;
+        Ok(Response::new(BackupResponse { path: path.display().to_string(), bytes }))
     }
 }
 
-fn describe(session: &session::Session) -> Session {
-    let listing = session.listing();
-    Session {
-        id: listing.id.0,
-        user: listing.access.user.name.clone(),
-        host: listing.host.to_string(),
-        client: listing.client,
-        protocol: listing.protocol.as_str().into(),
-        backend: listing.access.backend.name.clone(),
-        db: listing.db,
-        command: listing.command.into(),
-        time: listing.time.as_secs(),
-        transaction_time: listing.transaction_time.map(|time| time.as_secs()),
-        bytes: listing.bytes,
-        connected: listing.connected,
-        info: listing.info,
-        progress: listing.progress,
-        token_id: session.token.masked(),
+impl AdminService {
+    async fn set_paused(&self, admin: Arc<User>, name: String, paused: bool) -> Reply<BackendStatus> {
+        let action = format!("{} {name}", if paused { "pause" } else { "resume" });
+        let backend = self.act(admin, action, |gateway| async move { gateway.set_paused(&name, paused).await }).await?;
+        Ok(Response::new(describe::backend(&self.0, &backend)))
+    }
+
+    /// Runs an action to its end and records it, even if the caller leaves.
+    async fn act<T: Send + 'static, F>(
+        &self,
+        admin: Arc<User>,
+        action: String,
+        work: impl FnOnce(Arc<Gateway>) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let (gateway, work) = (self.0.clone(), work(self.0.clone()));
+        let outcome = self.0.tasks.spawn(async move {
+            let outcome = work.await;
+            gateway.telemetry.admin_outcome(Some(&admin), &action, outcome.as_ref().err());
+            outcome
+        });
+        outcome.await?
     }
 }
 
-fn backend_status(gateway: &Gateway, backend: &Backend) -> BackendStatus {
-    let (load, leases) = (gateway.queue.load(backend.id), backend.leases.counts());
-    BackendStatus {
-        name: backend.name.clone(),
-        kind: backend.config.kind().into(),
-        healthy: backend.leases.is_healthy(),
-        paused: load.paused,
-        running: load.running as u64,
-        queued: load.queued as u64,
-        leases: leases.in_use as u64,
-        idle_leases: leases.idle as u64,
-        spares: leases.spares as u64,
-        waiters: leases.waiters as u64,
-    }
+/// `text` is in lower case.
+fn mentions(session: &Session, text: &str) -> bool {
+    let Session { id, user, host, client, backend, token_id, info, .. } = session;
+    let mut fields = [user, host, client, backend, token_id].into_iter().chain(info);
+    id.to_string() == text || fields.any(|field| field.to_lowercase().contains(text))
 }

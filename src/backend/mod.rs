@@ -2,6 +2,7 @@
 
 mod adbc;
 mod blocking;
+mod changeover;
 #[cfg(test)]
 pub mod double;
 pub mod duckdb;
@@ -15,6 +16,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
+pub use changeover::{close_unused, open_all};
 use futures::stream::{self, BoxStream, StreamExt};
 pub use lease::{Lease, Leases, Tenancy};
 use metadata::{Facts, Metadata};
@@ -70,6 +72,16 @@ impl Backend {
         let id = id.unwrap_or_else(|| BackendId(rand::random()));
         Self { id, name: name.to_owned(), config: config.clone(), engine, leases }
     }
+
+    /// Whether a session that was opened under one's settings is what the other would open, given the same account.
+    pub fn has_same_sessions(&self, other: &Self) -> bool {
+        let upstream = |config: &BackendConfig| config.upstream.as_ref().map(|own| (own.passthrough, own.dialect));
+        let (own, others) = (&self.config, &other.config);
+        self.id == other.id
+            && own.engine == others.engine
+            && own.session_sql == others.session_sql
+            && upstream(own) == upstream(others)
+    }
 }
 
 /// One kind of backend.
@@ -83,7 +95,12 @@ pub trait Engine: Send + Sync + 'static {
         None
     }
 
-    /// Called once, when the gateway stops and every session has ended.
+    /// The embedded engine alone holds a file, which can be reopened and copied.
+    fn embedded(&self) -> Option<&duckdb::Duckdb> {
+        None
+    }
+
+    /// Called when the gateway stops and every session has ended, and when a reload drops an embedded engine.
     async fn shut_down(&self) {}
 }
 

@@ -1,13 +1,16 @@
 //! The command line.
 
 mod client;
+mod operate;
 mod output;
 mod serve;
 mod sessions;
 mod sql;
 mod status;
+mod usage;
 mod user;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -36,6 +39,10 @@ enum Command {
     Kill(sessions::Kill),
     /// Show quota use and the backends
     Status(status::Status),
+    /// Show what each user has used
+    Usage(usage::Usage),
+    #[command(flatten)]
+    Operate(operate::Operate),
     /// Change the users in the configuration file
     User(user::User),
     /// Test the configuration file
@@ -62,7 +69,7 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("flightgate: {error:#}");
+            writeln!(std::io::stderr(), "flightgate: {error:#}").ok();
             ExitCode::FAILURE
         }
     }
@@ -91,6 +98,8 @@ impl Command {
             Self::Sessions(command) => command.run().await,
             Self::Kill(command) => command.run().await,
             Self::Status(command) => command.run().await,
+            Self::Usage(command) => command.run().await,
+            Self::Operate(command) => command.run().await,
             Self::User(command) => command.run(),
             Self::Check(ConfigPath { config: file }) => {
                 let config = Config::load(&file)?;

@@ -9,7 +9,6 @@ use super::{ConfigPath, client, output};
 use crate::config::{Config, Listen, Secret, data, starter};
 use crate::server::{self, Addresses};
 use crate::session::random_text;
-use crate::telemetry;
 
 #[derive(Args)]
 pub struct Serve {
@@ -57,7 +56,6 @@ impl Serve {
         };
         // So that paths in SQL start where those in the configuration do.
         std::env::set_current_dir(&config.folder)?;
-        telemetry::start_logging(&config.log);
         let served = server::run(config, |addresses| drop(output::line(banner(addresses, welcome)))).await;
         if self.data.is_some() { served.map_err(data::explain) } else { served }
     }

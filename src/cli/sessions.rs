@@ -21,7 +21,7 @@ pub struct List {
 
 impl List {
     pub async fn run(self) -> Result<()> {
-        let request = ListSessionsRequest { user: self.user };
+        let request = ListSessionsRequest { user: self.user, ..ListSessionsRequest::default() };
         let sessions = client::call(async |admin| admin.list_sessions(request).await).await?.sessions;
         if self.json {
             return output::json(&sessions);

@@ -132,6 +132,15 @@ impl BackendConfig {
         }
     }
 
+    pub fn duckdb(&self) -> Option<&DuckdbConfig> {
+        if let EngineConfig::Duckdb(duckdb) = &self.engine { Some(duckdb) } else { None }
+    }
+
+    /// An embedded database's file.
+    pub fn file(&self) -> Option<&Path> {
+        self.duckdb()?.file()
+    }
+
     pub fn is_passthrough(&self) -> bool {
         self.upstream.as_ref().is_some_and(|upstream| upstream.passthrough)
     }

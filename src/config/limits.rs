@@ -15,6 +15,7 @@ pub struct Limits {
     pub disconnected_timeout: Timeout,
     pub query_timeout: Timeout,
     pub result_timeout: Timeout,
+    pub drain_timeout: Timeout,
 
     pub max_user_running: NonZeroUsize,
     pub max_user_queued: usize,
@@ -48,6 +49,7 @@ impl Default for Limits {
             disconnected_timeout: Timeout::NEVER,
             query_timeout: Timeout::minutes(15),
             result_timeout: Timeout::minutes(10),
+            drain_timeout: Timeout::new(std::time::Duration::from_secs(20)),
 
             max_user_running: count(48),
             max_user_queued: 1024,

@@ -61,6 +61,7 @@ impl Config {
     fn complete_own_paths(&mut self) {
         let state = self.state_directory.as_deref().or(self.file.as_ref().map(|_| self.folder.as_path()));
         self.state_directory = state.map(|path| resolve(&self.folder, path));
+        self.log.audit_file = self.log.audit_file.as_ref().map(|path| resolve(&self.folder, path));
         self.complete_security_paths();
     }
 

@@ -56,6 +56,7 @@ pub struct Listen {
     pub mysql: Option<SocketAddr>,
     pub allow_plaintext: bool,
     pub trusted_proxies: Vec<Network>,
+    pub metrics_token: Option<Secret>,
 }
 
 impl Default for Listen {
@@ -67,6 +68,7 @@ impl Default for Listen {
             mysql: None,
             allow_plaintext: false,
             trusted_proxies: Vec::new(),
+            metrics_token: None,
         }
     }
 }
@@ -76,6 +78,7 @@ impl Default for Listen {
 pub struct Log {
     pub format: LogFormat,
     pub level: LogLevel,
+    pub audit_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -128,6 +131,11 @@ impl Config {
         self.tls.as_ref().is_none_or(|tls| self.listen.allow_plaintext && tls.client_ca.is_none())
     }
 
+    /// The folder that backups go to.
+    pub fn backups(&self) -> Option<PathBuf> {
+        self.state_directory.as_ref().map(|state| load::resolve(state, Path::new("backups")))
+    }
+
     /// A user's backends, the default first, each with the user's role there.
     pub fn grants(&self, user: &UserConfig) -> Vec<(String, Role)> {
         let only = self.backends.keys().filter(|_| user.backends.is_empty() && self.backends.len() == 1);
@@ -144,12 +152,19 @@ impl Config {
                 bail!("listen.{key}: {address} is beyond loopback, so it needs [tls] or listen.allow_plaintext = true");
             }
         }
+        let metrics_token = self.listen.metrics_token.as_ref();
+        ensure!(metrics_token.is_none_or(|token| !token.expose().is_empty()), "listen.metrics_token: it is empty");
         ensure!(!self.backends.is_empty(), "backends: there is none; add a table such as [backends.local]");
         for (name, backend) in &self.backends {
             if let EngineConfig::Flight(flight) = &backend.engine {
                 flight.validate(name, backend)?;
             }
-            if let EngineConfig::Duckdb(duckdb) = &backend.engine {
+            let shares_file =
+                |(other, config): &(&String, &BackendConfig)| *other < name && config.file() == backend.file();
+            if let Some((other, _)) = backend.file().and_then(|_| self.backends.iter().find(shares_file)) {
+                bail!("backends.{name}.path: the backend {other} has the same file");
+            }
+            if let Some(duckdb) = backend.duckdb() {
                 self.validate_paths(duckdb).with_context(|| format!("backends.{name}.allowed_paths"))?;
             }
         }
@@ -162,7 +177,14 @@ impl Config {
             EngineConfig::Duckdb(other) if other != duckdb => other.file(),
             _ => None,
         });
-        let own = self.file.iter().chain(&self.secret_files).chain(&self.state_directory);
+        let backups = self.backups();
+        let own = self
+            .file
+            .iter()
+            .chain(&self.secret_files)
+            .chain(&self.state_directory)
+            .chain(&self.log.audit_file)
+            .chain(&backups);
         let private: Vec<&Path> = own.map(PathBuf::as_path).chain(databases).collect();
         for folder in duckdb.allowed_folders() {
             if let Some(file) = private.iter().find(|file| load::resolve(&self.folder, file).starts_with(folder)) {

@@ -11,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use crate::config::Limits;
 
@@ -34,10 +35,11 @@ pub struct Peer {
     login_timeout: Duration,
     turned_out: Arc<Notify>,
     is_known: AtomicBool,
+    closing: CancellationToken,
 }
 
 impl Lobby {
-    pub fn enter(self: &Arc<Self>, address: SocketAddr, limits: &Limits) -> Peer {
+    pub fn enter(self: &Arc<Self>, address: SocketAddr, limits: &Limits, closing: &CancellationToken) -> Peer {
         while self.0.lock().peers.len() >= limits.max_pending_logins.get() {
             self.turn_out_oldest();
         }
@@ -53,6 +55,8 @@ impl Lobby {
             login_timeout: limits.login_timeout.duration(),
             turned_out,
             is_known: false.into(),
+            // Its own, since each poll of a token takes its lock.
+            closing: closing.child_token(),
         }
     }
 
@@ -73,10 +77,13 @@ impl Peer {
     }
 
     /// Returns half-way to the deadline, unless the peer has logged in. An HTTP door then asks it to leave, so that a
-    /// health check or a late login moves to a new connection instead of being cut off.
+    /// health check or a late login moves to a new connection instead of being cut off. It also returns when the gateway is about to exit.
     pub async fn lingers(&self) {
-        sleep_until(self.arrived + self.login_timeout / 2).await;
-        self.unless_known().await;
+        let late = async {
+            sleep_until(self.arrived + self.login_timeout / 2).await;
+            self.unless_known().await;
+        };
+        self.closing.run_until_cancelled(late).await;
     }
 
     /// Returns when the connection must be closed, with the setting that says so.

@@ -37,7 +37,8 @@ impl Listener {
         bind().with_context(|| format!("listen.{key}: cannot listen on {address}"))
     }
 
-    /// Serves each connection in a task of its own. Dropping this future closes them all.
+    /// Serves each connection in a task of its own, until the gateway closes and the last has ended. Dropping this
+    /// future closes them all.
     pub async fn serve<F>(self, gateway: &Gateway, connection: impl Fn(TcpStream, Arc<Peer>) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
@@ -48,13 +49,14 @@ impl Listener {
             let accepted = tokio::select! {
                 accepted = self.socket.accept() => accepted,
                 Some(_) = connections.join_next() => continue,
+                () = gateway.phases.closing.cancelled() => break,
             };
             let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
             match accepted {
                 Ok((stream, from)) => {
                     stream.set_nodelay(true).ok();
                     let from = SocketAddr::new(from.ip().to_canonical(), from.port());
-                    let peer = Arc::new(lobby.enter(from, &gateway.directory().config.limits));
+                    let peer = Arc::new(lobby.enter(from, &gateway.directory().config.limits, &gateway.phases.closing));
                     connections.spawn(while_welcome(peer.clone(), Box::pin(connection(stream, peer))));
                 }
                 Err(error) => {
@@ -67,6 +69,8 @@ impl Listener {
                 }
             }
         }
+        drop(self.socket);
+        while connections.join_next().await.is_some() {}
     }
 }
 

@@ -1,6 +1,8 @@
 use std::fmt;
 
-use super::Token;
+use tokio::time::Instant;
+
+use super::{SessionId, Token};
 use crate::config::Timeout;
 use crate::error::Error;
 
@@ -21,6 +23,16 @@ pub enum Ending {
     },
     BackendRemoved,
     Shutdown,
+}
+
+/// What the pool remembers of a session.
+#[derive(Clone)]
+pub struct Ended {
+    pub id: SessionId,
+    pub token: Token,
+    pub user: String,
+    pub ending: Ending,
+    pub at: Instant,
 }
 
 impl Ending {

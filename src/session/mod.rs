@@ -1,5 +1,6 @@
 //! Sessions: the one pool that admits them, their state, and their one way of ending.
 
+mod drain;
 mod ending;
 mod keeper;
 mod ledger;
@@ -17,7 +18,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-pub use ending::Ending;
+pub use ending::{Ended, Ending};
 pub use link::Link;
 pub use listing::{Listing, Selection};
 pub use login::Arrival;

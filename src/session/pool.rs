@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::ledger::{Ledger, Quotas, Slot};
-use super::{Arrival, Caller, Ending, Link, Session, SessionId, Token};
+use super::{Arrival, Caller, Ended, Ending, Link, Session, SessionId, Token};
 use crate::auth::{Login, UserId};
 use crate::directory::Directory;
 use crate::error::{Error, Result};
+use crate::gateway::Phases;
 use crate::gauge::Gauge;
 
 const REMEMBERED_ENDINGS: usize = 4096;
@@ -27,7 +29,7 @@ struct Books {
     ledger: Ledger,
     sessions: BTreeMap<SessionId, (Arc<Session>, Slot)>,
     last_id: u32,
-    endings: VecDeque<(Token, Ending)>,
+    endings: VecDeque<Ended>,
     refuses_logins: bool,
 }
 
@@ -49,7 +51,7 @@ impl Pool {
         };
         let mut books = self.books.lock();
         if books.refuses_logins {
-            return Err(Error::Unavailable("the gateway is shutting down".into()));
+            return Err(Phases::refusal());
         }
         if !Arc::ptr_eq(login.directory(), &current()?) {
             return Ok(None);
@@ -69,6 +71,7 @@ impl Pool {
 
     /// Returns whether the session was still open.
     pub(super) fn remove(&self, session: &Session, ending: &Ending) -> bool {
+        let user = session.access().user.name.clone();
         let mut books = self.books.lock();
         if self.tokens.remove(&session.token).is_none() {
             return false;
@@ -79,7 +82,13 @@ impl Pool {
         if books.endings.len() == REMEMBERED_ENDINGS {
             books.endings.pop_front();
         }
-        books.endings.push_back((session.token, ending.clone()));
+        books.endings.push_back(Ended {
+            id: session.id,
+            token: session.token,
+            user,
+            ending: ending.clone(),
+            at: Instant::now(),
+        });
         true
     }
 
@@ -87,7 +96,7 @@ impl Pool {
     pub fn resolve(&self, token: &Token, link: &Link) -> Result<Caller> {
         let Some(session) = self.tokens.get(token).map(|session| session.clone()) else {
             let ending =
-                self.books.lock().endings.iter().rfind(|(ended, _)| ended == token).map(|(_, ending)| ending.clone());
+                self.books.lock().endings.iter().rfind(|ended| ended.token == *token).map(|ended| ended.ending.clone());
             return Err(ending.map_or_else(|| Self::unknown(token.expose()), |ending| ending.refusal(token)));
         };
         link.attach(&session);
@@ -111,6 +120,11 @@ impl Pool {
     /// In order of id.
     pub fn sessions(&self) -> Vec<Arc<Session>> {
         self.books.lock().sessions.values().map(|(session, _)| session.clone()).collect()
+    }
+
+    /// Newest first.
+    pub fn endings(&self, limit: usize) -> Vec<Ended> {
+        self.books.lock().endings.iter().rev().take(limit).cloned().collect()
     }
 
     /// All sessions, and the Flight ones.

@@ -50,6 +50,12 @@ impl Holdings {
         self.statements.iter().find(|running| running.is_active()).cloned()
     }
 
+    /// Whether a result waits to be fetched, or a prepared statement to be run.
+    pub fn awaits_call(&self) -> bool {
+        self.statements.iter().any(|running| running.stop.check().is_ok())
+            || self.prepared.values().any(|prepared| prepared.is_due)
+    }
+
     /// When any result last moved.
     pub fn last_active(&self) -> Option<Instant> {
         self.statements.iter().filter_map(|running| running.result.get()?.last_active()).max()

@@ -55,8 +55,10 @@ impl Line {
 
     /// Makes sure that the line serves `access`, and nothing from other settings.
     pub fn bind(&mut self, access: &Access, session: &Session) -> Result<()> {
-        if let Some((bound, _)) = &mut self.binding {
-            if !needs_new_lease(bound, access) {
+        let keeps_state = self.holds_state() && self.lease.as_ref().is_some_and(|lease| !lease.is_lost());
+        if let Some((bound, tenancy)) = &mut self.binding {
+            // Where only the sharing of sessions has changed, a lease may stay for as long as it holds state.
+            if !needs_new_lease(bound, access) && (tenancy.is_of(&access.backend.leases) || keeps_state) {
                 *bound = access.clone();
                 return Ok(());
             }
@@ -70,7 +72,7 @@ impl Line {
 }
 
 fn needs_new_lease(old: &Access, new: &Access) -> bool {
-    !Arc::ptr_eq(&old.backend, &new.backend)
+    !old.backend.has_same_sessions(&new.backend)
         || is_lowered(old, new)
         || old.grant().ok().map(|(_, account)| account) != new.grant().ok().map(|(_, account)| account)
 }
@@ -152,7 +154,7 @@ impl Session {
                 .lock()
                 .stop_all(&Error::Denied("an operator lowered this user's role, or took a grant away".into()));
         }
-        if needs_new_lease(old, new) {
+        if needs_new_lease(old, new) || !Arc::ptr_eq(&old.backend, &new.backend) {
             let session = self.clone();
             self.gateway.tasks.spawn(async move {
                 let mut line = session.lane.line.lock().await;

@@ -104,6 +104,9 @@ impl Caller {
                 _ => parse(self.dialect().await?)?,
             },
         };
+        if !script.is_control() {
+            self.may_begin()?;
+        }
         for statement in script.statements() {
             let is_begin = matches!(statement.kind, Kind::Transaction(Transaction::Begin { .. }));
             if is_begin || statement.residue == Residue::Certain {
@@ -140,6 +143,7 @@ impl Caller {
     }
 
     pub async fn ingest(&self, target: Ingest, rows: Rows, transaction: Option<Handle>) -> Result<u64> {
+        self.may_begin()?;
         if target.temporary {
             self.require_lasting("a temporary table")?;
         }
@@ -152,6 +156,7 @@ impl Caller {
     }
 
     pub async fn metadata(&self, request: Metadata) -> Result<Answer> {
+        self.may_begin()?;
         self.in_turn(Subject::Call(request.label().into()), None, |mut turn| async move {
             turn.admit(Admission::Slot).await?;
             let schema = request.schema();

@@ -18,6 +18,8 @@ use crate::sql::{Kind, Script};
 pub struct Prepared {
     request: Request,
     runs: u32,
+    /// It was prepared or bound, and has not run since. A drain lets that run happen.
+    pub is_due: bool,
     /// The bytes of its SQL and parameters.
     pub size: usize,
     /// When it was last used, on its session's own clock.
@@ -26,6 +28,15 @@ pub struct Prepared {
 }
 
 impl Prepared {
+    /// Goes on towards a run that is due, or else begins another.
+    fn proceed(&mut self, may_begin: Result<()>) -> Result<()> {
+        if !self.is_due {
+            may_begin?;
+        }
+        self.is_due = true;
+        Ok(())
+    }
+
     /// A JDBC `Statement` prepares its SQL, runs it once, and forgets the handle.
     pub fn looks_leaked(&self) -> bool {
         self.runs == 1 && !self.request.script.last().has_parameters
@@ -54,6 +65,7 @@ impl Caller {
             size: request.script.size(),
             request: Request { origin: Some(handle), ..request },
             runs: 0,
+            is_due: true,
             used: 0,
             _held: self.gateway.held.prepared_statements.add(1),
         };
@@ -86,7 +98,8 @@ impl Caller {
 
     /// Sets the parameters of the statement's next runs. Rows without columns change nothing.
     pub async fn bind(&self, handle: Handle, rows: Rows) -> Result<()> {
-        self.holdings.lock().prepared(handle)?;
+        let may_begin = self.may_begin();
+        self.holdings.lock().prepared(handle)?.proceed(may_begin)?;
         let directory = self.gateway.directory();
         let limits = &directory.config.limits;
         let schema = rows.schema.clone();
@@ -122,9 +135,11 @@ impl Caller {
 
     /// The prepared statement with its bound parameters, to be run once more.
     pub fn prepared_request(&self, handle: Handle) -> Result<Request> {
-        let is_tentative = self.is_tentative();
+        let (is_tentative, may_begin) = (self.is_tentative(), self.may_begin());
         let mut holdings = self.holdings.lock();
         let prepared = holdings.prepared(handle)?;
+        prepared.proceed(may_begin)?;
+        prepared.is_due = false;
         prepared.runs = prepared.runs.saturating_add(1);
         // Drivers reuse a handle across commits, so it runs in whichever transaction is open.
         let transaction = prepared.request.transaction.filter(|_| is_tentative);

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use crate::auth::UserId;
 use crate::backend::BackendId;
 use crate::config::Limits;
-use crate::directory::Access;
+use crate::directory::{Access, Directory};
 use crate::error::{Error, Result};
 
 #[derive(Default)]
@@ -25,6 +25,7 @@ struct State {
     /// Oldest first. None of them could run now.
     waiting: Vec<Waiter>,
     tick: u64,
+    is_draining: bool,
 }
 
 #[derive(Default)]
@@ -36,12 +37,14 @@ struct UserLoad {
 
 struct Waiter {
     id: u64,
+    access: Access,
     claim: Claim,
-    wake: oneshot::Sender<()>,
+    /// Dropping it refuses the statement.
+    wake: Option<oneshot::Sender<()>>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Claim {
+struct Claim {
     user: UserId,
     backend: BackendId,
     user_limit: usize,
@@ -51,7 +54,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub fn new(Access { user, backend }: &Access, takes_slot: bool) -> Self {
+    fn new(Access { user, backend }: &Access, takes_slot: bool) -> Self {
         Self {
             user: user.id,
             backend: backend.id,
@@ -71,6 +74,10 @@ pub struct Place {
 }
 
 impl Place {
+    pub fn has_waited(&self) -> bool {
+        self.waiter.is_some()
+    }
+
     pub fn has_slot(&self) -> bool {
         self.claim.takes_slot
     }
@@ -84,7 +91,14 @@ pub struct Load {
 
 impl Queue {
     /// `queued` is set if the statement has to wait.
-    pub(super) async fn enter(&self, claim: Claim, limits: &Limits, queued: &AtomicBool) -> Result<Place> {
+    pub(super) async fn enter(
+        &self,
+        access: &Access,
+        takes_slot: bool,
+        limits: &Limits,
+        queued: &AtomicBool,
+    ) -> Result<Place> {
+        let claim = Claim::new(access, takes_slot);
         let (place, woken) = {
             let mut state = self.0.lock();
             if state.can_run(&claim) {
@@ -100,12 +114,14 @@ impl Queue {
             state.tick += 1;
             let (id, (wake, woken)) = (state.tick, oneshot::channel());
             state.users.entry(claim.user).or_default().waiting += 1;
-            state.waiting.push(Waiter { id, claim, wake });
+            state.waiting.push(Waiter { id, access: access.clone(), claim, wake: Some(wake) });
+            state.refuse_stranded();
             (Place { state: self.0.clone(), claim, waiter: Some(id) }, woken)
         };
         queued.store(true, Relaxed);
         match tokio::time::timeout(limits.queue_timeout.duration(), woken).await {
-            Ok(_) => Ok(place),
+            Ok(Ok(())) => Ok(place),
+            Ok(Err(_)) => Err(Error::Unavailable("the backend is paused, and the gateway is shutting down".into())),
             Err(_) => Err(Error::TimedOut(format!(
                 "the statement waited in the queue for {} (limits.queue_timeout)",
                 limits.queue_timeout
@@ -114,20 +130,40 @@ impl Queue {
     }
 
     /// Counts a result that its reader has let go on. It does not wait, or one slow statement would stall each batch.
-    pub(super) fn resume(&self, claim: Claim) -> Place {
+    pub(super) fn resume(&self, access: &Access) -> Place {
+        let claim = Claim::new(access, true);
         self.0.lock().start(&claim);
         Place { state: self.0.clone(), claim, waiter: None }
     }
 
-    #[cfg_attr(not(test), expect(dead_code, reason = "pause calls it"))]
     pub fn set_paused(&self, backend: BackendId, paused: bool) {
         let mut state = self.0.lock();
         if paused {
             state.paused.insert(backend);
+            state.refuse_stranded();
         } else {
             state.paused.remove(&backend);
             state.wake();
         }
+    }
+
+    /// From now on no statement waits for a paused backend.
+    pub fn give_up_on_paused(&self) {
+        let mut state = self.0.lock();
+        state.is_draining = true;
+        state.refuse_stranded();
+    }
+
+    /// Holds the statements that wait to a reloaded configuration's limits.
+    pub fn follow(&self, directory: &Directory) {
+        let mut state = self.0.lock();
+        state.paused.retain(|paused| directory.backends.values().any(|backend| backend.id == *paused));
+        for waiter in &mut state.waiting {
+            if let Ok(access) = directory.successor(&waiter.access) {
+                waiter.claim = Claim::new(&access, waiter.claim.takes_slot);
+            }
+        }
+        state.wake();
     }
 
     pub fn load(&self, backend: BackendId) -> Load {
@@ -177,7 +213,16 @@ impl State {
             });
             let Some((index, _)) = next else { return };
             self.start(&self.waiting[index].claim.clone());
-            self.remove_waiter(index).wake.send(()).ok();
+            if let Some(wake) = self.remove_waiter(index).wake {
+                wake.send(()).ok();
+            }
+        }
+    }
+
+    fn refuse_stranded(&mut self) {
+        if self.is_draining {
+            let stranded = self.waiting.iter_mut().filter(|waiter| self.paused.contains(&waiter.claim.backend));
+            stranded.for_each(|waiter| waiter.wake = None);
         }
     }
 

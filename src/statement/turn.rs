@@ -11,7 +11,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
 use super::lane::Line;
-use super::queue::{Claim, Place};
+use super::queue::Place;
 use super::record::{Record, Subject};
 use super::{Handle, control};
 use crate::backend::metadata::Facts;
@@ -301,6 +301,12 @@ impl Turn {
 
     async fn wait_for_lease(&mut self, admission: Admission) -> Result<()> {
         self.wait_for_place(admission).await?;
+        if self.place.as_ref().is_some_and(Place::has_waited) {
+            // An operator pauses a backend in order to change it.
+            self.access = self.session().access();
+            self.bind()?;
+            self.line.loss.take().map_or(Ok(()), Err)?;
+        }
         if self.line.lease.is_some() {
             return Ok(());
         }
@@ -333,9 +339,9 @@ impl Turn {
     async fn wait_for_place(&mut self, admission: Admission) -> Result<()> {
         self.place = None;
         let gateway = &self.record.session.gateway;
-        let claim = Claim::new(&self.access, admission == Admission::Slot);
-        self.place =
-            Some(gateway.queue.enter(claim, &gateway.directory().config.limits, &self.record.running.queued).await?);
+        let (directory, queued) = (gateway.directory(), &self.record.running.queued);
+        let place = gateway.queue.enter(&self.access, admission == Admission::Slot, &directory.config.limits, queued);
+        self.place = Some(place.await?);
         Ok(())
     }
 
@@ -343,7 +349,7 @@ impl Turn {
     pub async fn without_slot<T>(&mut self, wait: impl Future<Output = T>) -> T {
         self.place = None;
         let outcome = wait.await;
-        self.place = Some(self.record.session.gateway.queue.resume(Claim::new(&self.access, true)));
+        self.place = Some(self.record.session.gateway.queue.resume(&self.access));
         outcome
     }
 

@@ -1,84 +1,130 @@
 //! What the gateway says about itself. Every event passes through here, and no secret does.
 
-use std::io::IsTerminal;
-use std::net::SocketAddr;
+mod audit;
+mod log;
+mod meters;
+mod outlet;
 
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
-use tracing_subscriber::{Layer, fmt};
+use std::net::SocketAddr;
+use std::sync::OnceLock;
+use std::time::Instant;
+
+pub use audit::Audit;
+use audit::Event;
+pub use log::Log;
+use meters::Meters;
+pub use meters::{BackendMeters, Tally, Usage, Work};
 
 use crate::auth::User;
-use crate::config::{Log, LogFormat, LogLevel};
+use crate::directory::{Access, Directory};
 use crate::error::Error;
 use crate::session::{Ending, Session};
 use crate::statement::Running;
 
-/// Sends the log to standard error.
-pub fn start_logging(config: &Log) {
-    let level = match config.level {
-        LogLevel::Error => LevelFilter::ERROR,
-        LogLevel::Warn => LevelFilter::WARN,
-        LogLevel::Info => LevelFilter::INFO,
-        LogLevel::Debug => LevelFilter::DEBUG,
-    };
-    let layer = fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    let layer = match config.format {
-        LogFormat::Text => layer.with_ansi(std::io::stderr().is_terminal()).boxed(),
-        LogFormat::Json => layer.json().flatten_event(true).boxed(),
-    };
-    // Libraries log headers, so only the gateway's own events are written.
-    tracing_subscriber::registry().with(Targets::new().with_target("flightgate", level)).with(layer).init();
+/// Of a statement's SQL in a record.
+const LONGEST_SQL: usize = 64 << 10;
+
+pub struct Telemetry {
+    pub started: Instant,
+    pub meters: Meters,
+    pub audit: Audit,
+    /// The process has one, which the server hands over.
+    pub log: OnceLock<Log>,
 }
 
-#[derive(Default)]
-pub struct Telemetry {}
+impl Default for Telemetry {
+    fn default() -> Self {
+        Self { started: Instant::now(), meters: Meters::default(), audit: Audit::default(), log: OnceLock::new() }
+    }
+}
 
 impl Telemetry {
+    /// Takes up a configuration.
+    pub fn follow(&self, old: Option<&Directory>, new: &Directory) {
+        let backends = &self.meters.backends;
+        backends.retain(|id, _| new.backends.values().any(|backend| backend.id == *id));
+        new.backends.values().for_each(|backend| drop(backends.entry(backend.id).or_default()));
+        for user in old.iter().flat_map(|old| old.users.values()) {
+            if new.users.get(&user.name).is_none_or(|kept| kept.id != user.id) {
+                self.meters.change_usage(user, |usage| usage.is_removed = true);
+            }
+        }
+        self.log.get().inspect(|log| log.set_level(new.config.log.level));
+    }
+
     pub fn session_opened(&self, session: &Session) {
-        let access = session.access();
-        tracing::info!(
-            session = session.id.0,
-            token_id = session.token.masked(),
-            user = access.user.name,
-            backend = access.backend.name,
-            protocol = session.protocol.as_str(),
-            host = %session.host,
-            client = &*session.client,
-            "session opened"
-        );
+        let Access { user, backend } = &session.access();
+        let (id, protocol, host, client) = (session.id.0, session.protocol.as_str(), session.host, &*session.client);
+        self.meters.totals.lock().logins.count(protocol);
+        self.meters.change_usage(user, |usage| usage.sessions += 1);
+        let (user, backend, token_id) = (&*user.name, &*backend.name, session.token.masked());
+        tracing::info!(session = id, token_id, user, backend, protocol, %host, client, "session opened");
+        self.audit.record(|| Event::Login { session: id, user, token_id, backend, protocol, host, client });
     }
 
     pub fn session_refused(&self, user: Option<&str>, host: SocketAddr, error: &Error) {
-        tracing::info!(user, %host, reason = error.to_string(), "session refused");
+        let (kind, reason) = (error.label(), error.to_string());
+        self.meters.totals.lock().refusals.count(kind);
+        tracing::info!(user, %host, reason, "session refused");
+        self.audit.record(|| Event::Refusal { user, host, kind, reason });
     }
 
     pub fn session_ended(&self, session: &Session, ending: &Ending) {
-        tracing::info!(
-            session = session.id.0,
-            token_id = session.token.masked(),
-            user = session.access().user.name,
-            ending = ending.label(),
-            reason = ending.to_string(),
-            "session ended"
-        );
+        let (id, user, kind, reason) = (session.id.0, &*session.access().user.name, ending.label(), ending.to_string());
+        self.meters.totals.lock().endings.count(kind);
+        tracing::info!(session = id, token_id = session.token.masked(), user, ending = kind, reason, "session ended");
+        self.audit.record(|| Event::Ending { session: id, user, kind, reason });
     }
 
     /// An engine's error text can quote data, so only its kind is recorded.
     pub fn statement_ended(&self, session: &Session, statement: &Running, error: Option<&Error>) {
-        tracing::debug!(
-            session = session.id.0,
-            sql = statement.subject.redacted(),
-            outcome = error.map_or("ok", Error::label),
-            rows = statement.rows(),
-            bytes = statement.bytes(),
-            seconds = statement.started.elapsed().as_secs_f64(),
-            "statement ended"
-        );
+        let (Access { user, backend }, session) = (&session.access(), session.id.0);
+        let (rows, bytes, seconds) = (statement.rows(), statement.bytes(), statement.started.elapsed().as_secs_f64());
+        let outcome = error.map_or("ok", Error::label);
+        let work = Work { statements: 1, errors: error.is_some().into(), rows, bytes, seconds };
+        self.meters.count_statement(user, backend.id, outcome, work);
+        let (user, backend) = (&*user.name, &*backend.name);
+        tracing::debug!(session, sql = recorded_sql(statement), outcome, rows, bytes, seconds, "statement ended");
+        self.audit.record(|| Event::Statement {
+            session,
+            user,
+            backend,
+            sql: recorded_sql(statement),
+            outcome,
+            rows,
+            bytes,
+            seconds,
+        });
     }
 
     pub fn admin_action(&self, by: &User, action: &str) {
-        tracing::info!(user = by.name, action, "admin action");
+        self.admin_outcome(Some(by), action, None);
     }
+
+    /// `by` is absent for a signal.
+    pub fn admin_outcome(&self, by: Option<&User>, action: &str, error: Option<&Error>) {
+        let (user, outcome) = (by.map(|user| &*user.name), error.map_or("ok", Error::label));
+        tracing::info!(user, action, outcome, "admin action");
+        self.audit.record(|| Event::Admin { user, action, outcome });
+    }
+
+    pub fn reloaded(&self, outcome: Result<&[&str], &str>) {
+        match outcome {
+            Ok([]) => tracing::info!("reloaded"),
+            Ok(settings) => tracing::warn!(needs_restart = settings.join(", "), "reloaded"),
+            Err(cause) => tracing::error!(cause, "cannot reload; the old configuration stays in force"),
+        }
+        let mut totals = self.meters.totals.lock();
+        totals.reloads.count(if outcome.is_ok() { "ok" } else { "failed" });
+        totals.last_reload_failed = outcome.is_err();
+    }
+}
+
+fn recorded_sql(statement: &Running) -> String {
+    let mut sql = statement.subject.redacted();
+    if sql.len() > LONGEST_SQL {
+        sql.truncate(sql.floor_char_boundary(LONGEST_SQL));
+        sql.push('…');
+    }
+    sql
 }

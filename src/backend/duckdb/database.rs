@@ -10,6 +10,7 @@ use duckdb_neo::connection::Connection;
 use duckdb_neo::environment::{Environment, StorageLocation};
 use duckdb_neo::instance::{AttachBuilder, Instance, InstanceBuilder};
 use duckdb_neo::vector::Unknown;
+use parking_lot::Mutex;
 
 use super::gate::{Gate, PRINTS_PROGRESS};
 use super::types::Types;
@@ -46,7 +47,9 @@ pub struct Database {
     pub gate: Gate,
     pub facts: Facts,
     pub types: Types,
-    // After `instance`, so that both outlast it.
+    // These come after `instance`, so that they outlast it.
+    /// The database's file, once a backup has opened it. Closing it would drop DuckDB's lock on the file.
+    pub reader: Mutex<Option<File>>,
     _spill: Spill,
     _lock: Option<File>,
 }
@@ -111,11 +114,26 @@ impl Database {
             list(&mut SESSION_SETTINGS.iter().copied()),
         ))
         .with_context(|| setting("allowed_paths"))?;
-        Ok(Self { instance, gate, facts, types: Types::default(), _spill: spill, _lock: lock })
+        Ok(Self {
+            instance,
+            gate,
+            facts,
+            types: Types::default(),
+            reader: Mutex::default(),
+            _spill: spill,
+            _lock: lock,
+        })
     }
 
     pub fn connect(&self) -> Result<Connection> {
         Ok(self.instance.connect()?)
+    }
+
+    /// Whether a fatal error has made the engine refuse all work until it is opened again.
+    pub fn is_invalid(&self) -> bool {
+        let probe =
+            || self.instance.connect()?.query("SELECT txid_current()", Parameters::None)?.next_chunk().map(drop);
+        probe().is_err_and(|error| error.message.contains("has been invalidated"))
     }
 
     pub fn checkpoint(&self) -> Result<()> {

@@ -1,62 +1,116 @@
 //! The embedded engine. No type of DuckDB's leaves this module.
 
 mod arrow;
+mod backup;
 mod catalog;
 mod database;
 mod errand;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gate;
+mod host;
 mod ingest;
 mod run;
 mod scan;
+mod seat;
 mod types;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use database::Database;
+use duckdb_neo::Parameters as Values;
 use duckdb_neo::error::DuckDBError;
-use run::{Call, Session};
+use host::Host;
+pub use host::Settings;
+use run::Call;
+use seat::{Seat, Seats};
 use tokio_util::task::TaskTracker;
 
-use super::blocking::{Threads, Worker};
+use super::blocking::{Job, Sink, Threads, Worker};
 use super::metadata::{Facts, Metadata};
 use super::{Connection, Context, Description, Engine, Ingest, Namespace, Outcome, Parameters, Rows};
 use crate::config::{Account, DuckdbConfig, Role};
 use crate::error::{Error, Result};
 use crate::sql::Statement;
 
+const DISK_FULL: [&str; 3] = ["No space left on device", "quota exceeded", "File too large"];
+
 pub struct Duckdb {
-    database: Arc<Database>,
+    host: Arc<Host>,
     threads: Arc<Threads>,
 }
 
 impl Duckdb {
     pub async fn open(name: &str, config: &DuckdbConfig, tasks: &TaskTracker) -> anyhow::Result<Self> {
-        let (name, config) = (name.to_owned(), config.clone());
-        let database = tokio::task::spawn_blocking(move || Database::open(&name, &config)).await??;
-        Ok(Self { database: Arc::new(database), threads: Threads::for_cores(tasks) })
+        Ok(Self { host: Host::open(Settings::new(name, config), tasks).await?, threads: Threads::for_cores(tasks) })
+    }
+
+    /// Tries new settings on an empty database, so that most mistakes are found before anybody is disturbed.
+    pub async fn rehearse(&self, settings: Settings) -> anyhow::Result<()> {
+        if self.host.settings().await != settings {
+            let config = DuckdbConfig { path: ":memory:".into(), init_sql: None, ..settings.config };
+            self.host.tasks.spawn_blocking(move || Database::open(&settings.name, &config).map(drop)).await??;
+        }
+        Ok(())
+    }
+
+    /// Reopens the database if the settings are new. If they fail, it has its old ones.
+    pub async fn apply(&self, settings: Settings) -> anyhow::Result<()> {
+        if self.host.settings().await == settings { Ok(()) } else { self.host.reopen(settings).await }
+    }
+
+    /// True also where it cannot tell.
+    pub async fn has_tables(&self) -> bool {
+        let found = self.on_own_connection(|seat| {
+            seat.call(&Arc::default(), |session| {
+                let mut tables = session.connection.query("FROM duckdb_tables() LIMIT 1", Values::None)?;
+                Ok(tables.next_chunk()?.is_some())
+            })
+        });
+        found.await != Ok(false)
+    }
+
+    /// Returns the size of the copy.
+    pub async fn back_up(&self, target: PathBuf) -> Result<u64> {
+        let settings = self.host.settings().await;
+        self.on_own_connection(move |seat| backup::back_up(seat, settings, &target)).await
+    }
+
+    async fn on_own_connection<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Seat) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let seat = self.host.connect().await?;
+        self.host.tasks.spawn_blocking(move || work(&seat)).await?
     }
 }
 
 #[async_trait]
 impl Engine for Duckdb {
     async fn connect(&self, _: &Account) -> Result<Box<dyn Connection>> {
-        // This takes microseconds, less than a hop to another thread.
-        let session = Session::new(self.database.clone())?;
-        Ok(Box::new(DuckdbConnection(Worker::new(session, self.threads.clone()))))
+        let seat = self.host.connect().await?;
+        Ok(Box::new(DuckdbConnection { seats: seat.seats.clone(), worker: Worker::new(seat, self.threads.clone()) }))
+    }
+
+    fn is_healthy(&self) -> Option<bool> {
+        Some(self.host.is_serving())
+    }
+
+    fn embedded(&self) -> Option<&Self> {
+        Some(self)
     }
 
     async fn shut_down(&self) {
-        let database = self.database.clone();
-        if !matches!(tokio::task::spawn_blocking(move || database.checkpoint()).await, Ok(Ok(()))) {
-            tracing::warn!("the last checkpoint failed; the next start replays the write-ahead log");
-        }
+        self.host.retire().await;
     }
 }
 
-struct DuckdbConnection(Worker<Session>);
+struct DuckdbConnection {
+    worker: Worker<Arc<Seat>>,
+    seats: Arc<Seats>,
+}
 
 impl DuckdbConnection {
     async fn run<T: Send + 'static>(
@@ -64,20 +118,30 @@ impl DuckdbConnection {
         context: &Context,
         work: impl FnOnce(&Call) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (own, in_transaction) = (context.clone(), self.0.in_transaction);
-        self.0.run(context, move |session, job| work(&Call::new(session, job, own, in_transaction))).await
+        let (own, in_transaction) = (context.clone(), self.worker.in_transaction);
+        self.worker.run(context, move |seat, job| call(seat, job, &own, in_transaction, work)).await
     }
 
     async fn stream(
         &mut self,
         context: &Context,
-        work: impl FnOnce(&Call, &mut super::blocking::Sink) -> Result<u64> + Send + 'static,
+        work: impl FnOnce(&Call, &mut Sink) -> Result<u64> + Send + 'static,
     ) -> Result<Outcome> {
-        let (own, in_transaction) = (context.clone(), self.0.in_transaction);
-        self.0
-            .stream(context, move |session, job, sink| work(&Call::new(session, job, own, in_transaction), sink))
+        let (own, in_transaction) = (context.clone(), self.worker.in_transaction);
+        self.worker
+            .stream(context, move |seat, job, sink| call(seat, job, &own, in_transaction, |call| work(call, sink)))
             .await
     }
+}
+
+fn call<T>(
+    seat: &Seat,
+    job: &Job,
+    context: &Context,
+    in_transaction: bool,
+    work: impl FnOnce(&Call) -> Result<T>,
+) -> Result<T> {
+    seat.call(&context.stop, |session| work(&Call::new(session, job, context.clone(), in_transaction)))
 }
 
 #[async_trait]
@@ -118,12 +182,12 @@ impl Connection for DuckdbConnection {
         let modes = if context.role == Role::Reader { "READ ONLY" } else { modes };
         let sql = format!("BEGIN {modes}");
         self.run(context, move |call| call.session.command(&sql)).await?;
-        self.0.in_transaction = true;
+        self.worker.in_transaction = true;
         Ok(())
     }
 
     async fn end_transaction(&mut self, commit: bool, context: &Context) -> Result<()> {
-        self.0.in_transaction = false;
+        self.worker.in_transaction = false;
         self.run(context, move |call| call.session.command(if commit { "COMMIT" } else { "ROLLBACK" })).await
     }
 
@@ -136,8 +200,12 @@ impl Connection for DuckdbConnection {
         self.run(context, |call| call.namespace()).await
     }
 
+    fn is_lost(&self) -> bool {
+        self.seats.is_closed()
+    }
+
     async fn close(self: Box<Self>) -> Result<()> {
-        self.0.close().await
+        self.worker.close().await
     }
 }
 
@@ -152,6 +220,8 @@ impl From<duckdb_neo::Error> for Error {
             DuckDBError::ResourceOutOfMemory => Self::TooLarge(message),
             DuckDBError::RuntimeInterrupt => Self::Cancelled(message),
             DuckDBError::RuntimeInternal | DuckDBError::RuntimeFatal => Self::Internal(message),
+            // The engine passes the system's words on, under whichever code the failed step has.
+            _ if DISK_FULL.iter().any(|words| message.contains(words)) => Self::TooLarge(message),
             _ => Self::Invalid(message),
         }
     }

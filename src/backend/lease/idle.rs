@@ -115,6 +115,10 @@ impl<T> Idle<T> {
         parked.chain(spares).collect()
     }
 
+    pub fn revive(&mut self) {
+        self.retired = false;
+    }
+
     /// Parked sessions, ready spares, and spares being opened.
     pub fn counts(&self) -> (usize, usize, usize) {
         let spares = |count: fn(&Spares<T>) -> usize| self.accounts.iter().map(count).sum();

@@ -130,10 +130,15 @@ impl Leases {
         Ok(self.lease(self.open(login, Arc::default(), place).await?, turn))
     }
 
-    /// Closes the sessions that nobody is using. With `for_good`, none is kept from now on.
+    /// Closes the sessions that nobody is using. With `for_good`, none is kept until `keep_idle`.
     pub fn close_idle(&self, for_good: bool) {
         let closed = self.idle.lock().clear(for_good);
         drop(closed);
+    }
+
+    /// Keeps idle sessions from now on.
+    pub fn keep_idle(&self) {
+        self.idle.lock().revive();
     }
 
     async fn wait_for_turn(&self) -> Result<Turn> {
@@ -180,6 +185,10 @@ pub struct Tenancy {
 }
 
 impl Tenancy {
+    pub fn is_of(&self, leases: &Arc<Leases>) -> bool {
+        Arc::ptr_eq(&self.leases, leases)
+    }
+
     pub fn try_turn(&self) -> Option<Turn> {
         self.leases.turns.clone().try_acquire_owned().ok().map(Turn)
     }

@@ -1,0 +1,93 @@
+//! From one configuration's backends to the next one's: all of them, or none.
+//!
+//! A database file can be open only once. So an embedded engine stays with its file, under whatever name, and takes new
+//! settings by reopening. That stops what runs on it, and therefore comes after every other step that can fail.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use tokio_util::task::TaskTracker;
+
+use super::duckdb::{Duckdb, Settings};
+use super::{Backend, Engine};
+use crate::config::BackendConfig;
+use crate::gauge::Held;
+
+pub type Backends = BTreeMap<String, Arc<Backend>>;
+
+/// A name that `old` has keeps its identity, and a backend whose settings are the same is kept as it is.
+pub async fn open_all(
+    configs: &BTreeMap<String, BackendConfig>,
+    old: &Backends,
+    held: &Held,
+    tasks: &TaskTracker,
+) -> Result<Backends> {
+    let mut new = Backends::new();
+    let outcome = async {
+        protect_memory(configs, old).await?;
+        for (name, config) in configs {
+            let previous = old.get(name);
+            let backend = match (previous, engine_on_same_file(config, old)) {
+                (Some(previous), _) if previous.config == *config => previous.clone(),
+                (_, Some(engine)) => {
+                    Backend::new(name, config, engine, previous.map(|previous| previous.id), held, tasks).into()
+                }
+                _ => Backend::open(name, config, previous.map(Arc::as_ref), held, tasks).await?.into(),
+            };
+            new.insert(name.clone(), backend);
+        }
+        for (engine, settings) in embedded(&new) {
+            engine.rehearse(settings).await?;
+        }
+        for (engine, settings) in embedded(&new) {
+            engine.apply(settings).await?;
+        }
+        Ok(())
+    }
+    .await;
+    if outcome.is_err() {
+        close_unused(&new, old).await;
+        for (engine, settings) in embedded(old) {
+            // An engine that cannot go back says so in the log, and keeps trying.
+            engine.apply(settings).await.ok();
+        }
+    }
+    outcome.map(|()| new)
+}
+
+/// Closes the embedded engines of `from` that `kept` does not share. An upstream's sessions close with their leases.
+pub async fn close_unused(from: &Backends, kept: &Backends) {
+    for backend in from.values().filter(|backend| backend.engine.embedded().is_some()) {
+        if !kept.values().any(|other| Arc::ptr_eq(&other.engine, &backend.engine)) {
+            backend.engine.shut_down().await;
+        }
+    }
+}
+
+fn engine_on_same_file(config: &BackendConfig, old: &Backends) -> Option<Arc<dyn Engine>> {
+    let file = config.file()?;
+    old.values().find(|backend| backend.config.file() == Some(file)).map(|backend| backend.engine.clone())
+}
+
+fn embedded(backends: &Backends) -> Vec<(&Duckdb, Settings)> {
+    let with_settings = |backend: &Backend| Some(Settings::new(&backend.name, backend.config.duckdb()?));
+    backends.values().filter_map(|backend| backend.engine.embedded().zip(with_settings(backend))).collect()
+}
+
+/// Closing an in-memory database would lose what it holds.
+async fn protect_memory(configs: &BTreeMap<String, BackendConfig>, old: &Backends) -> Result<()> {
+    for (name, backend) in old {
+        let Some(engine) = backend.engine.embedded().filter(|_| backend.config.file().is_none()) else { continue };
+        match configs.get(name) {
+            Some(config) if config.engine != backend.config.engine => {
+                bail!("backends.{name}: this change would empty an in-memory database, so it needs a restart")
+            }
+            None if engine.has_tables().await => {
+                bail!("backends.{name}: removing it would lose an in-memory database's tables; drop them, or restart")
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}

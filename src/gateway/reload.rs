@@ -1,0 +1,63 @@
+//! Changes the configuration while the gateway serves.
+
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+
+use super::Gateway;
+use crate::config::Config;
+use crate::directory::Directory;
+use crate::error::{Error, Result};
+use crate::telemetry::Audit;
+
+impl Gateway {
+    /// Reads the file again, and puts all of it in force or none. Returns the changed settings that need a restart.
+    /// It must be run to its end.
+    pub async fn reload(&self) -> Result<Vec<&'static str>> {
+        let outcome = self.reload_alone().await.map_err(|cause| format!("{cause:#}"));
+        self.telemetry.reloaded(outcome.as_deref().map_err(String::as_str));
+        outcome.map_err(|cause| Error::Invalid(format!("the old configuration stays in force: {cause}")))
+    }
+
+    async fn reload_alone(&self) -> anyhow::Result<Vec<&'static str>> {
+        let _alone = self.changing.lock().await;
+        ensure!(!self.phases.is_draining(), "the gateway is shutting down");
+        let old = self.directory();
+        let file = old.config.file.clone().context("this gateway was started without a configuration file")?;
+        let mut config = tokio::task::spawn_blocking(move || Config::load(&file)).await??;
+        let needs_restart = keep_fixed_settings(&mut config, &old.config);
+        let audit_file = Audit::open(&config.log)?;
+        let new = Arc::new(Directory::build(config, Some(&old), &self.held, &self.tasks).await?);
+
+        self.telemetry.follow(Some(&old), &new);
+        // A login that was checked against the old one is either in the pool by now, or will be checked again.
+        self.directory.store(new.clone());
+        for session in self.pool.sessions() {
+            session.follow(&new);
+        }
+        self.queue.follow(&new);
+        for (name, backend) in &old.backends {
+            if !new.backends.get(name).is_some_and(|kept| Arc::ptr_eq(kept, backend)) {
+                backend.leases.close_idle(true);
+            }
+        }
+        self.tend_idle_leases();
+        crate::backend::close_unused(&old.backends, &new.backends).await;
+        self.telemetry.audit.write_to(audit_file).await;
+        Ok(needs_restart)
+    }
+}
+
+/// Puts back the settings that only a start can apply, and names those that had changed.
+fn keep_fixed_settings(new: &mut Config, old: &Config) -> Vec<&'static str> {
+    fn keep<T: PartialEq + Clone>(name: &'static str, new: &mut T, old: &T) -> Option<&'static str> {
+        (std::mem::replace(new, old.clone()) != *old).then_some(name)
+    }
+    let changed = [
+        keep("listen.flight", &mut new.listen.flight, &old.listen.flight),
+        keep("listen.admin", &mut new.listen.admin, &old.listen.admin),
+        keep("listen.mysql", &mut new.listen.mysql, &old.listen.mysql),
+        keep("log.format", &mut new.log.format, &old.log.format),
+    ];
+    changed.into_iter().flatten().collect()
+}
