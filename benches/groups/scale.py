@@ -78,7 +78,7 @@ def tables(lab: Lab) -> Iterator[Row]:
 
 
 def audit(lab: Lab) -> Iterator[Row]:
-    _, audited = lab.gateway({"log": {"audit": "audit.jsonl"}})
+    _, audited = lab.gateway({"log": {"audit_file": "audit.jsonl"}})
     both = [audited, replace(lab.gateway()[1], name="without the log")]
     yield Row(
         "`SELECT 1` with the audit log, 32 clients", "/s", lab.loaded(both, "/s", clients=32, **ONE), 0.95

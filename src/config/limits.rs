@@ -57,7 +57,7 @@ impl Default for Limits {
 
             max_prepared_statements: count(1024),
             max_held_results: count(256),
-            max_result_memory: ByteSize::gib(1),
+            max_result_memory: ByteSize::gib(4),
             max_set_aside: ByteSize::gib(1),
             max_set_aside_total: ByteSize::gib(16),
 

@@ -17,10 +17,13 @@ use super::turn::Turn;
 use super::{Answer, Ticket};
 use crate::backend::{Batch, Rows};
 use crate::error::{Error, Result};
+use crate::gauge::Share;
 use crate::ipc::Message;
 
 /// How far the backend may run ahead of the reader.
 const READ_AHEAD: usize = 2 << 20;
+/// What a backend may itself hold of a result that waits for its reader: DuckDB's buffer, or HTTP/2 windows.
+const BACKEND_BUFFERS: usize = 10 << 20;
 /// How much of one result is set aside in memory.
 const MEMORY_ASIDE: usize = 16 << 20;
 /// A file's space comes back once all of it has been read.
@@ -91,6 +94,7 @@ impl Pump {
     async fn follow_reader(mut self, turn: &mut Turn) -> Result<()> {
         let record = self.record.clone();
         let (lane, stop) = (&record.session.lane, &record.running.stop);
+        let mut buffers = None;
         loop {
             if !self.is_ahead() || (lane.is_wanted() && !self.is_full()) {
                 let Some(batch) = self.next(turn).await? else { return Ok(()) };
@@ -104,6 +108,9 @@ impl Pump {
                 && !record.running.drop_unfetched("it was too large to set aside (limits.max_set_aside)")
             {
                 lane.refuse_waiting();
+            }
+            if buffers.is_none() {
+                buffers = Some(self.reserve_buffers().inspect_err(|error| stop.fire(error.clone()))?);
             }
             let change = async {
                 tokio::select! {
@@ -165,8 +172,17 @@ impl Pump {
     /// Whether the reader has enough to go on with.
     fn is_ahead(&self) -> bool {
         let backlog = spool(&self.record).backlog();
-        let size = backlog.memory + backlog.disk;
-        size >= READ_AHEAD || (size > 0 && !self.has_memory())
+        backlog.memory + backlog.disk >= READ_AHEAD
+    }
+
+    /// Only a result that has to wait for its reader needs this, so small ones are never refused.
+    fn reserve_buffers(&self) -> Result<Share> {
+        if !self.has_memory() {
+            return Err(Error::TooLarge(
+                "the results that wait for their readers have used up limits.max_result_memory; try again later".into(),
+            ));
+        }
+        Ok(self.record.session.gateway.held.result_memory.add(BACKEND_BUFFERS))
     }
 
     /// Whether no more may be set aside.

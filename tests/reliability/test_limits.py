@@ -1,0 +1,120 @@
+"""Past a stated limit there is a quick refusal that names it. Below it, the gateway copes."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from harness import ENDLESS, fails, pb, wait_until
+
+pytestmark = pytest.mark.timeout(30)
+MEMORY_CAP = 1 << 30
+
+
+@pytest.fixture
+def limited(start):
+    """Starts a gateway with these limits. Afterwards it must still answer, and must have stayed under the cap."""
+    gateways = []
+
+    def limited(**limits):
+        gateways.append(start({"limits": limits}))
+        return gateways[-1]
+
+    yield limited
+    for gateway in gateways:
+        with gateway.flight("bob") as client:
+            assert client.value("SELECT 1") == 1
+        peak = Path(f"/proc/{gateway.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+        assert int(peak) * 1024 < MEMORY_CAP
+        gateway.cli("kill", "--user", "ana")
+        gateway.assert_nothing_held()
+
+
+def test_sql_length(limited):
+    client = limited().flight("ana")
+    assert client.value(f"SELECT length('{'x' * 15_000_000}')") == 15_000_000
+    for length in (16 << 20, 64 << 20):
+        with fails("RESOURCE_EXHAUSTED", "max_sql_size"):
+            client.info(f"SELECT '{'x' * length}'")
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("(", ")"), ("abs(", ")"), ("(SELECT ", ")"), ("[", "][1]")])
+def test_sql_nesting(limited, opening, closing):
+    client = limited().flight("ana")
+    assert client.value(f"SELECT {opening * 100}1{closing * 100}") == 1
+    with fails("RESOURCE_EXHAUSTED", "max_sql_nesting"):
+        client.info(f"SELECT {opening * 500_000}1{closing * 500_000}")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT " + "NOT " * 200_000 + "true",
+        "SELECT " + "1 + " * 200_000 + "1",
+        "SELECT " + "- " * 200_000 + "1",
+        "SELECT 1" + "::INT" * 200_000,
+        "SELECT " + "CASE WHEN true THEN " * 50_000 + "1" + " END" * 50_000,
+        "SELECT " + "(SELECT " * 990 + "1" + ")" * 990,
+        "FROM range(1) t" + ", range(1)" * 50_000,
+        "EXPLAIN " * 50_000 + "SELECT 1",
+    ],
+    ids=lambda sql: sql[:24],
+)
+def test_depth_without_brackets_is_an_error_and_no_crash(limited, sql):
+    with fails(("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED", "UNIMPLEMENTED")):
+        limited().flight("ana").table(sql)
+
+
+def test_parameters(limited):
+    client = limited(max_parameters_size="1MB").flight("ana")
+    client.update("CREATE TABLE t (i BIGINT)")
+    handle = client.prepare("INSERT INTO t VALUES (?)").prepared_statement_handle
+    insert = pb.CommandPreparedStatementUpdate(prepared_statement_handle=handle)
+    with fails("RESOURCE_EXHAUSTED", "max_parameters_size"):
+        client.update(insert, pa.table({"0": range(200_000)}))
+    assert client.update(insert, pa.table({"0": range(100_000)})) == 100_000
+    assert client.value("SELECT count(*) FROM t") == 100_000
+
+
+def test_a_placeholder_with_a_huge_number(limited):
+    with fails(("RESOURCE_EXHAUSTED", "INVALID_ARGUMENT")):
+        limited().flight("ana").prepare("SELECT $2000000000")
+
+
+def test_message_size(limited):
+    client = limited(max_message_size="1MB").flight("ana")
+    create = pb.CommandStatementIngest(table="t", table_definition_options={"if_not_exist": 1, "if_exists": 1})
+    table = pa.table({"i": range(200_000)})
+    with fails("RESOURCE_EXHAUSTED", "max_message_size"):
+        client.update(create, table)
+    assert client.update(create, pa.Table.from_batches(table.to_batches(100_000))) == 200_000
+
+
+def test_all_results_in_flight_share_one_budget(limited):
+    gateway = limited(max_result_memory="100MB")
+    readers = [gateway.flight("ana") for _ in range(60)]
+    tickets = [reader.ticket(ENDLESS) for reader in readers]
+    wait_until(lambda: gateway.status()["held"]["statements"] <= 10)
+    assert gateway.status()["held"]["result_memory"] < 120e6
+    with fails("RESOURCE_EXHAUSTED", "max_result_memory"):
+        readers[-1].fetch(tickets[-1])
+    assert readers[-1].value("SELECT count(*) FROM range(10)") == 10
+
+    gateway.cli("kill", "--user", "ana")
+    gateway.assert_nothing_held()
+    assert gateway.flight("ana").table("FROM range(3000000)").num_rows == 3_000_000
+
+
+def test_results_set_aside_share_one_limit_on_disk(limited):
+    gateway = limited(max_set_aside_total="30MB")
+    first, second = gateway.flight("ana"), gateway.flight("ana")
+    # 40 MB each, of which 16 MiB stay in memory.
+    kept = first.ticket("FROM range(5000000)")
+    assert first.value("SELECT 1") == 1
+    stream = second.get(second.ticket("FROM range(9000000)"))
+    rows = stream.read_chunk().data.num_rows
+    with fails("RESOURCE_EXHAUSTED", "max_set_aside_total"):
+        second.info("SELECT 1")
+    assert gateway.status()["held"]["result_disk"] < 31e6
+    assert rows + sum(chunk.data.num_rows for chunk in stream) == 9_000_000
+    assert first.fetch(kept).num_rows == 5_000_000
