@@ -81,13 +81,14 @@ FOR_ADMINS = [
     "CALL checkpoint()",
     "FROM checkpoint()",
     "FROM duckdb_secrets()",
+    "CREATE SECRET made (TYPE http, BEARER_TOKEN 'x')",
+    "CREATE OR REPLACE TEMPORARY SECRET made (TYPE http, BEARER_TOKEN 'x')",
+    "DROP SECRET made",
 ]
 # The engine's lock may refuse these to an admin too.
 NOT_FOR_OTHERS = [
     "CALL enable_logging()",
     "PRAGMA disable_checkpoint_on_shutdown",
-    "CREATE SECRET made (TYPE http, BEARER_TOKEN 'x')",
-    "CREATE OR REPLACE TEMPORARY SECRET made (TYPE http, BEARER_TOKEN 'x')",
     "LOAD json",
 ]
 

@@ -101,6 +101,8 @@ impl Database {
             run(sql.expose()).with_context(|| setting("init_sql"))?;
         }
 
+        // The engine looks for stored secrets when it first needs one, which the lock would make an error.
+        run("FROM duckdb_secrets()")?;
         let (gate, facts) = survey(&connection, config)?;
         let list = |items: &mut dyn Iterator<Item = &str>| items.map(text).collect::<Vec<_>>().join(", ");
         run(&format!(
