@@ -115,8 +115,10 @@ impl Caller {
         if schema.fields().is_empty() {
             return Ok(());
         }
-        if batches.is_empty() {
-            batches.push(RecordBatch::new_empty(schema));
+        match batches.as_mut_slice() {
+            [] => batches.push(RecordBatch::new_empty(schema)),
+            [only] => *only = portable::bound(only.clone())?,
+            _ => {}
         }
         let mut holdings = self.holdings.lock();
         holdings.prepared(handle)?;

@@ -34,6 +34,12 @@ def test_pandas_writes_and_reads_a_table(default_adbc, observer):
     assert pd.read_sql("SELECT id FROM people WHERE passed", default_adbc).id.tolist() == [1]
 
 
+def test_a_column_of_only_nulls_can_take_values_later(default_adbc, observer):
+    for note in [None, "text"]:
+        pd.DataFrame({"note": [note]}).to_sql("notes", default_adbc, index=False, if_exists="append")
+    assert observer.rows("FROM notes") == [(None,), ("text",)]
+
+
 def test_polars_writes_and_reads_a_table(default_adbc, observer):
     frame = pl.DataFrame(COLUMNS)
     for if_exists, count in [("fail", 2), ("append", 4), ("replace", 2)]:

@@ -126,6 +126,12 @@ def test_dictionaries_views_and_slices_are_ingested_as_their_values(adbc, observ
     assert observer.rows("FROM t") == [(word, word) for word in ["b", None, "longer than twelve bytes"]]
 
 
+def test_nested_values_survive_a_batch_that_is_loaded_in_parts(adbc, observer):
+    values = [{"flag": i % 3 == 0, "list": [i, None]} if i % 7 else None for i in range(130_000)]
+    ingest(adbc, pa.table({"v": values}))
+    assert observer.table("FROM t")["v"].to_pylist() == values
+
+
 def test_one_batch_may_be_larger_than_grpcs_usual_limit(adbc, observer):
     assert ingest(adbc, pa.table({"i": pa.repeat(1, 1_500_000)})) == 1_500_000
     assert observer.value("SELECT sum(i) FROM t") == 1_500_000

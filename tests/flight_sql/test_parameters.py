@@ -26,6 +26,7 @@ COMMON = [
     ("DOUBLE", 0.1, "0.1"),
     ("VARCHAR", TEXT + "'); DROP TABLE t; --", TEXT + "'); DROP TABLE t; --"),
     ("UUID", UUID, UUID),
+    ("INTERVAL", "1 day", "1 day"),
     ("JSON", '{"a": 1}', '{"a": 1}'),
     ("ENUM('low', 'high')", "high", "high"),
 ]
@@ -152,6 +153,7 @@ def test_what_is_read_can_be_bound_again(flight):
         pa.array([2**64 - 1, None], pa.uint64()),
         pa.array([1.5, None], pa.float16()),
         pa.array([Decimal("1.25"), None], pa.decimal256(20, 2)),
+        pa.array([Decimal(1200), None], pa.decimal128(5, -2)),
         pa.array([date(1969, 12, 31), None], pa.date64()),
         pa.array([[1, None], None], pa.large_list(pa.int64())),
         pa.nulls(2),
@@ -162,6 +164,10 @@ def test_other_arrow_types_can_be_bound(flight, array):
     command = flight.prepared("SELECT ?")
     flight.put(command, pa.table({"0": array}))
     assert flight.table(command).column(0).to_pylist() == array.to_pylist()
+
+
+def test_a_decimal_of_39_digits_can_be_bound(adbc):
+    assert rows(adbc, "SELECT ?::HUGEINT::VARCHAR", (Decimal(2**127 - 1),)) == [(str(2**127 - 1),)]
 
 
 def test_the_schema_follows_the_values_of_untyped_parameters(adbc):

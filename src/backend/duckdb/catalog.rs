@@ -6,6 +6,8 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{BinaryArray, RecordBatch};
 use arrow_schema::{Field, Schema, SchemaRef};
+use duckdb_neo::Parameters;
+use duckdb_neo::error::DuckDBError;
 use duckdb_neo::logical_type::LogicalType;
 use duckdb_neo::types::List;
 
@@ -121,7 +123,12 @@ impl Call<'_> {
         // Both parts are always named: alone, a name could be either.
         let catalog = if catalog.is_some() { catalog.clone() } else { self.namespace()?.catalog };
         let parts = [catalog.as_deref().unwrap_or_default(), schema.as_deref().unwrap_or("main")];
-        self.session.command(&format!("USE {}", parts.map(|part| Dialect::Duckdb.quote_name(part)).join(".")))
+        let sql = format!("USE {}", parts.map(|part| Dialect::Duckdb.quote_name(part)).join("."));
+        match self.session.connection.execute(sql.as_str(), Parameters::None) {
+            Ok(_) => Ok(()),
+            Err(error) if error.code == DuckDBError::DatabaseCatalog => Err(Error::NotFound(error.message)),
+            Err(error) => Err(error.into()),
+        }
     }
 }
 

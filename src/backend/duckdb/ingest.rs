@@ -17,15 +17,18 @@ impl Call<'_> {
     pub fn ingest(&self, target: &Ingest, rows: Rows) -> Result<u64> {
         self.within_role(|| {
             let table = self.full_name(target)?;
-            let exists = self.exists(&table)?;
-            target.check(exists)?;
+            let existing = self.columns_of(&table)?;
+            target.check(existing.is_some())?;
             let kind = if target.temporary { "TEMPORARY TABLE" } else { "TABLE" };
-            let head = match target.if_exists {
-                IfExists::Append if exists => format!("INSERT INTO {table} BY NAME"),
-                IfExists::Replace => format!("CREATE OR REPLACE {kind} {table} AS"),
-                _ => format!("CREATE {kind} {table} AS"),
+            let sql = match (target.if_exists, existing) {
+                (IfExists::Append, Some(columns)) => {
+                    check_columns(target, &columns, &rows.schema)?;
+                    format!("INSERT INTO {table} BY NAME FROM {INPUT}")
+                }
+                (IfExists::Replace, _) => format!("CREATE OR REPLACE {kind} {table} AS {}", typed_input(&rows.schema)),
+                _ => format!("CREATE {kind} {table} AS {}", typed_input(&rows.schema)),
             };
-            self.load(&format!("{head} SELECT * FROM {INPUT}"), rows)
+            self.load(&sql, rows)
         })
     }
 
@@ -68,12 +71,35 @@ impl Call<'_> {
         Ok(parts.map(|part| Dialect::Duckdb.quote_name(part)).join("."))
     }
 
-    fn exists(&self, table: &str) -> Result<bool> {
+    /// Absent if the table is.
+    fn columns_of(&self, table: &str) -> Result<Option<Vec<String>>> {
         let connection = &self.session.connection;
         match format!("FROM {table}").into_statement(connection)?.bind(connection) {
-            Ok(_) => Ok(true),
-            Err(error) if error.code == DuckDBError::DatabaseCatalog => Ok(false),
+            Ok(bound) => Ok(Some(bound.schema.get_all()?.into_iter().map(|(name, _)| name).collect())),
+            Err(error) if error.code == DuckDBError::DatabaseCatalog => Ok(None),
             Err(error) => Err(error.into()),
         }
+    }
+}
+
+/// ADBC expects create-or-append to report a table of another shape as one that already exists.
+fn check_columns(target: &Ingest, existing: &[String], given: &Schema) -> Result<()> {
+    let mut names = given.fields().iter().map(|field| field.name());
+    let Some(surplus) = names.find(|name| !existing.iter().any(|column| column.eq_ignore_ascii_case(name))) else {
+        return Ok(());
+    };
+    let cause = format!("the table {:?} exists, and has no column {surplus:?}", target.table);
+    Err(if target.create { Error::Exists(cause) } else { Error::Invalid(cause) })
+}
+
+/// A data frame's column of only nulls has the null type. A table's column of that type could never hold a value.
+fn typed_input(schema: &Schema) -> String {
+    let untyped = schema.fields().iter().filter(|field| field.data_type().is_null());
+    let names = untyped.map(|field| Dialect::Duckdb.quote_name(field.name()));
+    let casts: Vec<_> = names.map(|name| format!("NULL::VARCHAR AS {name}")).collect();
+    if casts.is_empty() {
+        format!("FROM {INPUT}")
+    } else {
+        format!("SELECT * REPLACE ({}) FROM {INPUT}", casts.join(", "))
     }
 }

@@ -4,10 +4,11 @@ mod extension;
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, make_array};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::DataType::{self, *};
-use arrow_schema::{Field, FieldRef, Schema, SchemaRef, TimeUnit};
+use arrow_schema::{Field, FieldRef, Schema, SchemaRef, TimeUnit, UnionMode};
 use extension::Extension;
 
 use crate::backend::metadata::column_key;
@@ -28,16 +29,31 @@ pub fn batch(batch: &RecordBatch, target: &SchemaRef) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(target.clone(), columns.collect::<Result<_>>()?)?)
 }
 
-/// How a placeholder is declared. JDBC needs a nullable field of some type, and writes every time in milliseconds.
+/// How a placeholder is declared, which is what JDBC and Go convert its value to.
 pub fn parameter(source: &Field) -> Field {
     let field = field(source, false).with_nullable(true);
     let data_type = match field.data_type() {
-        Null => Utf8,
+        // Go binds only the widest numbers, and JDBC cuts a number to the declared width without a word.
+        Int8 | Int16 | Int32 => Int64,
+        Float32 => Float64,
+        // Neither binds an interval, but the engine reads one from text.
+        Interval(_) => Utf8,
+        // JDBC writes milliseconds, whatever unit is declared.
         Timestamp(_, zone) => Timestamp(TimeUnit::Millisecond, zone.clone()),
         Time32(_) | Time64(_) => Time32(TimeUnit::Millisecond),
         other => other.clone(),
     };
     describe(field.with_data_type(data_type))
+}
+
+/// flightsql-dbapi sends its one row of parameters as dense unions, which no engine takes for their members.
+pub fn bound(values: RecordBatch) -> Result<RecordBatch> {
+    let is_wrapped = |column: &ArrayRef| matches!(column.data_type(), Union(_, UnionMode::Dense));
+    if values.num_rows() != 1 || !values.columns().iter().all(is_wrapped) {
+        return Ok(values);
+    }
+    let names = values.schema_ref().fields().iter().map(|field| field.name());
+    Ok(RecordBatch::try_from_iter(names.zip(values.columns().iter().map(|column| column.as_union().value(0))))?)
 }
 
 fn field(source: &Field, native_types: bool) -> Field {
@@ -69,7 +85,7 @@ fn data_type(source: &DataType, native_types: bool) -> DataType {
         UInt64 => Decimal128(20, 0),
         Float16 => Float32,
         Decimal32(precision, scale) | Decimal64(precision, scale) => Decimal128(*precision, *scale),
-        LargeUtf8 | Utf8View => Utf8,
+        Null | LargeUtf8 | Utf8View => Utf8,
         LargeBinary | BinaryView => Binary,
         other => other.clone(),
     }
