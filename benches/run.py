@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import report
-from groups import embedded, relay, scale, writes
+from groups import embedded, mysql, relay, scale, upstreams, writes
 from lab import Lab, peer
 from measure import Row, compare
 
@@ -20,6 +20,9 @@ GROUPS: list[Callable[[Lab], Iterator[Row]]] = [
     scale.sessions,
     scale.tables,
     relay.relay,
+    upstreams.postgres,
+    upstreams.remote,
+    mysql.mysql,
 ]
 
 

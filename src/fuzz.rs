@@ -2,6 +2,7 @@
 
 use crate::auth::Credentials;
 pub use crate::backend::duckdb::fuzz::role_gate;
+pub use crate::mysql::fuzz::mysql;
 use crate::sql::lexer::{Lexer, TokenKind};
 use crate::sql::{Dialect, Script};
 use crate::statement::Ticket;
@@ -41,7 +42,7 @@ proptest::proptest! {
 
     #[test]
     fn every_target_holds_for_random_bytes(bytes in proptest::collection::vec(proptest::num::u8::ANY, 0..40)) {
-        for target in [authorization, ticket, statements, role_gate] {
+        for target in [authorization, ticket, statements, role_gate, mysql] {
             target(&bytes);
         }
     }

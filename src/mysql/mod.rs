@@ -3,6 +3,8 @@
 mod catalog;
 mod cells;
 mod command;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod key;
 mod login;
 mod packet;

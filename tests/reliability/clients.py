@@ -16,7 +16,14 @@ from harness.errors import status_of
 BACKENDS = ["local", "relay", "pooled", "postgres", "sqlite"]
 NUMBERS = 100_000
 # What a fault may look like. Any other error, and above all a wrong answer, fails the run.
-STATUSES = {"CANCELLED", "DEADLINE_EXCEEDED", "NOT_FOUND", "RESOURCE_EXHAUSTED", "UNAUTHENTICATED", "UNAVAILABLE"}
+STATUSES = {
+    "CANCELLED",
+    "DEADLINE_EXCEEDED",
+    "NOT_FOUND",
+    "RESOURCE_EXHAUSTED",
+    "UNAUTHENTICATED",
+    "UNAVAILABLE",
+}
 MYSQL_CODES = {1094, 1153, 1203, 1226, 1317, 2006, 2013, 3024}
 WORDS = ("unavailable", "was lost", "are gone", "is aborted", "database is locked")
 
@@ -120,12 +127,21 @@ class User:
     def visit(self):
         self.backend, self.door = self.random.choice(BACKENDS), None
         kind = self.random.choice([FlightDoor, FlightDoor, MysqlDoor])
-        steps = [self.read] * 4 + [self.write, self.transaction, self.ingest, self.remote_scan, self.keep_state]
+        steps = [self.read] * 4 + [
+            self.write,
+            self.transaction,
+            self.ingest,
+            self.remote_scan,
+            self.keep_state,
+        ]
         endings = [self.close] * 8 + [self.vanish, self.stall, self.time_out]
         try:
             self.door = kind(self.gateway, self.random.choice(["ana", "bob"]), self.backend, self.book)
             self.has_state = None
-            for step in [*self.random.choices(steps, k=self.random.randint(1, 10)), self.random.choice(endings)]:
+            for step in [
+                *self.random.choices(steps, k=self.random.randint(1, 10)),
+                self.random.choice(endings),
+            ]:
                 if step(next(self.book.tags)) is not NotImplemented:
                     self.book.count(step.__name__, self.backend, kind.name)
         except Exception as error:

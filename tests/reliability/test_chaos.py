@@ -30,7 +30,9 @@ QUOTAS = {"max_connections": 9, "flight_max_connections": 7, "max_user_connectio
 LOG = {"level": "debug", "format": "json", "audit_file": "audit.jsonl"}
 TABLES = "CREATE TABLE IF NOT EXISTS ledger (tag BIGINT); CREATE TABLE IF NOT EXISTS numbers AS {}"
 DUCKDB = {"memory_limit": "128MB", "init_sql": TABLES.format(f"SELECT range AS n FROM range({NUMBERS})")}
-COUNTING = f"WITH RECURSIVE c(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM c WHERE n < {NUMBERS - 1}) SELECT n FROM c"
+COUNTING = (
+    f"WITH RECURSIVE c(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM c WHERE n < {NUMBERS - 1}) SELECT n FROM c"
+)
 
 
 class World:
@@ -39,7 +41,11 @@ class World:
     def __init__(self, start, postgres, folder):
         self.start, self.postgres, self.book = start, postgres, Book()
         self.random = random.Random(SEED)
-        self.upstream_config = {"backends": {"local": DUCKDB}, "log": LOG, "limits": {"disconnected_timeout": 2}}
+        self.upstream_config = {
+            "backends": {"local": DUCKDB},
+            "log": LOG,
+            "limits": {"disconnected_timeout": 2},
+        }
         self.upstreams = [start(self.upstream_config)]
         postgres.execute(TABLES.format(COUNTING))
         self.sqlite = folder / "chaos.sqlite"
@@ -94,7 +100,9 @@ class World:
         assert status["sessions"] <= QUOTAS["max_connections"]
         assert status["flight_sessions"] <= QUOTAS["flight_max_connections"]
         assert all(user["sessions"] <= QUOTAS["max_user_connections"] for user in status["users"])
-        upstream = [backend for backend in status["backends"] if backend["name"] in ("relay", "pooled", "postgres")]
+        upstream = [
+            backend for backend in status["backends"] if backend["name"] in ("relay", "pooled", "postgres")
+        ]
         assert all(backend["leases"] <= 4 for backend in upstream)
 
     def kill(self, *options):
@@ -106,20 +114,28 @@ class World:
         self.kill("--query")
 
     def reload(self):
-        changes = self.random.choice([{}, {"relay": {"max_sessions": 4}}, {"local": {"memory_limit": "120MB"}}])
+        changes = self.random.choice(
+            [{}, {"relay": {"max_sessions": 4}}, {"local": {"memory_limit": "120MB"}}]
+        )
         self.gateway.rewrite(self.config(**changes))
         self.gateway.cli("reload")
 
     def cut_off(self):
         """A peer that sends the start of something, and leaves."""
-        port = self.random.choice([self.gateway.flight_port, self.gateway.mysql_port, self.gateway.admin_port])
+        port = self.random.choice(
+            [self.gateway.flight_port, self.gateway.mysql_port, self.gateway.admin_port]
+        )
         with socket.create_connection(("127.0.0.1", port)) as peer:
-            peer.sendall(self.random.choice([b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b""]) + self.random.randbytes(9))
+            peer.sendall(
+                self.random.choice([b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b""]) + self.random.randbytes(9)
+            )
 
     def look(self):
         for page in ("metrics", "", "console/state"):
             headers = {"Authorization": basic("admin", password("admin"))}
-            with urllib.request.urlopen(urllib.request.Request(f"{self.gateway.admin_url}/{page}", headers=headers)) as reply:
+            with urllib.request.urlopen(
+                urllib.request.Request(f"{self.gateway.admin_url}/{page}", headers=headers)
+            ) as reply:
                 self.book.shown.add(reply.read().decode())
 
     def restart_upstream(self):
@@ -139,16 +155,24 @@ class World:
         self.upstreams[-1].assert_nothing_held(timeout=30)
         wait_until(lambda: self.postgres.sessions() == [])
         for backend in self.gateway.status()["backends"]:
-            assert [backend[count] for count in ("running", "queued", "leases", "idle_leases", "waiters")] == [0] * 5
+            assert [
+                backend[count] for count in ("running", "queued", "leases", "idle_leases", "waiters")
+            ] == [0] * 5
         # Connections to an upstream are kept for its next session.
-        kept = [link for link in self.process.net_connections() if link.raddr and link.raddr.port == self.upstreams[-1].flight_port]
+        kept = [
+            link
+            for link in self.process.net_connections()
+            if link.raddr and link.raddr.port == self.upstreams[-1].flight_port
+        ]
         assert len(kept) <= 2 * USERS
         files = {file.path for file in self.process.open_files() if not file.path.endswith(".wal")}
         sockets = len(self.process.net_connections()) - len(kept)
         return {"files": files, "sockets": sockets, "spilled": list(self.gateway.folder.glob("*spill*/*"))}
 
     def ledger(self, backend):
-        with self.gateway.adbc("admin", db_kwargs={"adbc.flight.sql.rpc.call_header.backend": backend}) as admin:
+        with self.gateway.adbc(
+            "admin", db_kwargs={"adbc.flight.sql.rpc.call_header.backend": backend}
+        ) as admin:
             return dict(rows(admin, "SELECT tag, count(*) FROM ledger GROUP BY tag"))
 
 
@@ -161,7 +185,11 @@ def test_nothing_leaks_and_nothing_is_lost(start, postgres, tmp_path):
 
     steps = "read write transaction ingest remote_scan keep_state close vanish stall time_out"
     faults = "fault kill cancel reload cut_off look restart_upstream end_postgres_sessions"
-    assert [what for what in [*steps.split(), *faults.split(), *BACKENDS, "flight", "mysql"] if not book.done[what]] == []
+    assert [
+        what
+        for what in [*steps.split(), *faults.split(), *BACKENDS, "flight", "mysql"]
+        if not book.done[what]
+    ] == []
 
     ledgers = {backend: world.ledger(backend) for backend in BACKENDS}
     assert {tag for ledger in ledgers.values() for tag in ledger} <= set(book.writes)

@@ -35,7 +35,9 @@ def test_every_acknowledged_write_survives_and_no_ingest_is_there_in_part(start)
     gateway.flight("ana").update("CREATE TABLE ledger (tag BIGINT)")
     for _ in range(100):
         clients = [gateway.flight("ana") for _ in range(2)]
-        writers = [in_background(write_until_cut_off, client, choices.choices(SIZES, k=500)) for client in clients]
+        writers = [
+            in_background(write_until_cut_off, client, choices.choices(SIZES, k=500)) for client in clients
+        ]
         time.sleep(choices.random() * 0.06)
         gateway.process.kill()
         for writer in writers:
@@ -47,4 +49,6 @@ def test_every_acknowledged_write_survives_and_no_ingest_is_there_in_part(start)
         assert acknowledged <= set(found)
         assert found == {tag: sent[tag] for tag in found}
 
-    assert {sent[tag] for tag in acknowledged} == {sent[tag] for tag in set(sent) - acknowledged} == set(SIZES)
+    assert (
+        {sent[tag] for tag in acknowledged} == {sent[tag] for tag in set(sent) - acknowledged} == set(SIZES)
+    )

@@ -38,7 +38,9 @@ def test_sql_length(limited):
             client.info(f"SELECT '{'x' * length}'")
 
 
-@pytest.mark.parametrize(("opening", "closing"), [("(", ")"), ("abs(", ")"), ("(SELECT ", ")"), ("[", "][1]")])
+@pytest.mark.parametrize(
+    ("opening", "closing"), [("(", ")"), ("abs(", ")"), ("(SELECT ", ")"), ("[", "][1]")]
+)
 def test_sql_nesting(limited, opening, closing):
     client = limited().flight("ana")
     assert client.value(f"SELECT {opening * 100}1{closing * 100}") == 1
@@ -83,7 +85,9 @@ def test_a_placeholder_with_a_huge_number(limited):
 
 def test_message_size(limited):
     client = limited(max_message_size="1MB").flight("ana")
-    create = pb.CommandStatementIngest(table="t", table_definition_options={"if_not_exist": 1, "if_exists": 1})
+    create = pb.CommandStatementIngest(
+        table="t", table_definition_options={"if_not_exist": 1, "if_exists": 1}
+    )
     table = pa.table({"i": range(200_000)})
     with fails("RESOURCE_EXHAUSTED", "max_message_size"):
         client.update(create, table)
