@@ -44,6 +44,9 @@ pub struct DuckdbConfig {
     pub threads: Option<NonZeroUsize>,
     pub temp_directory: Option<PathBuf>,
     pub max_temp_size: Option<String>,
+    /// Spares the cost of encrypting spill files, and lets any user of the backend read them.
+    #[serde(default)]
+    pub allow_plaintext_spill: bool,
     #[serde(default)]
     pub extensions: Vec<String>,
     /// Secret, because the loader has put variables' values into it.

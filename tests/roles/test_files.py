@@ -1,6 +1,7 @@
 """No session reaches a file outside allowed_paths."""
 
 import contextlib
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -73,6 +74,24 @@ def test_reading_the_database_file_does_not_let_a_second_gateway_in(gateway):
         assert second.returncode != 0
         assert "local.duckdb" in second.stderr
     gateway.assert_nothing_held()
+
+
+@pytest.mark.parametrize("plaintext", [False, True])
+def test_what_one_session_spills_another_cannot_read(start, plaintext):
+    gateway = start({"backends": {"local": {"memory_limit": "24MB", "allow_plaintext_spill": plaintext or None}}})
+    ana, rita = gateway.flight("ana"), gateway.flight("rita")
+    # Noise, which the engine cannot compress on its way out.
+    ana.update("CREATE TEMP TABLE private AS SELECT hash(range) AS noise FROM range(3500000)")
+    samples = ana.rows("SELECT noise FROM private WHERE rowid % 100000 = 0")
+    files = rita.rows("SELECT file FROM glob(current_setting('temp_directory') || '/*')")
+    spilled = b"".join(Path(file).read_bytes() for (file,) in files)
+    assert len(spilled) > 1e6
+    assert any(int(noise).to_bytes(8, "little") in spilled for (noise,) in samples) == plaintext
+
+
+def test_lasting_files_are_never_encrypted_with_the_weak_cipher(unchanged):
+    with unchanged.flight("admin") as admin, fails("UNIMPLEMENTED", "httpfs"):
+        admin.update("ATTACH 'data/secret.duckdb' (ENCRYPTION_KEY 'key')")
 
 
 def test_the_spill_folder_has_a_name_that_cannot_be_guessed(start):

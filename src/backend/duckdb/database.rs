@@ -12,7 +12,7 @@ use duckdb_neo::instance::{AttachBuilder, Instance, InstanceBuilder};
 use duckdb_neo::vector::Unknown;
 use parking_lot::Mutex;
 
-use super::gate::{Gate, PRINTS_PROGRESS};
+use super::gate::{self, Gate, PRINTS_PROGRESS};
 use super::types::Types;
 use super::{errand, scan};
 use crate::backend::metadata::Facts;
@@ -95,15 +95,22 @@ impl Database {
                 run(&format!("LOAD {extension}")).or_else(|_| run(&format!("INSTALL {extension}; LOAD {extension}")));
             loaded.with_context(|| setting("extensions"))?;
         }
+        // SQL can read spill files, and they hold every session's rows. `httpfs` brings the engine's proper cipher.
+        let has_weak_cipher = !config.allow_plaintext_spill && !config.extensions.iter().any(|name| name == "httpfs");
+        run(&format!(
+            "SET GLOBAL force_mbedtls_unsafe = {has_weak_cipher}; SET GLOBAL temp_file_encryption = {}",
+            !config.allow_plaintext_spill
+        ))?;
         errand::register(&connection)?;
         scan::register(&connection)?;
         if let Some(sql) = &config.init_sql {
+            gate::check_cipher(sql.expose(), has_weak_cipher).with_context(|| setting("init_sql"))?;
             run(sql.expose()).with_context(|| setting("init_sql"))?;
         }
 
         // The engine looks for stored secrets when it first needs one, which the lock would make an error.
         run("FROM duckdb_secrets()")?;
-        let (gate, facts) = survey(&connection, config)?;
+        let (gate, facts) = survey(&connection, config, has_weak_cipher)?;
         let list = |items: &mut dyn Iterator<Item = &str>| items.map(text).collect::<Vec<_>>().join(", ");
         run(&format!(
             "SET GLOBAL allowed_directories = [{}];
@@ -181,7 +188,7 @@ impl Drop for Spill {
 }
 
 /// Lists what the engine has, now that its extensions are loaded.
-fn survey(connection: &Connection, config: &DuckdbConfig) -> anyhow::Result<(Gate, Facts)> {
+fn survey(connection: &Connection, config: &DuckdbConfig, has_weak_cipher: bool) -> anyhow::Result<(Gate, Facts)> {
     let mut result = connection.query(include_str!("survey.sql"), Parameters::None)?;
     let chunk = result.next_chunk()?.context("the engine described nothing")?;
     let list = |column| -> anyhow::Result<Vec<String>> {
@@ -204,5 +211,5 @@ fn survey(connection: &Connection, config: &DuckdbConfig) -> anyhow::Result<(Gat
         lists: ids.into_iter().zip(2..).map(|(id, column)| Ok((id, list(column)?))).collect::<anyhow::Result<_>>()?,
         ..Facts::default()
     };
-    Ok((Gate::new(list(0)?, &config.allowed_functions), facts))
+    Ok((Gate::new(list(0)?, &config.allowed_functions, has_weak_cipher), facts))
 }

@@ -12,7 +12,8 @@ use duckdb_neo::tokens::SqlTokenIterator;
 
 use crate::config::Role;
 use crate::error::{Error, Result};
-use crate::sql::lexer::{Token, TokenKind};
+use crate::sql::Dialect;
+use crate::sql::lexer::{Lexer, Token, TokenKind};
 use crate::sql::shapes::{self, at};
 
 /// Table functions that change nothing, run no SQL from a string, and show nothing of other sessions.
@@ -46,21 +47,27 @@ pub const PRINTS_PROGRESS: &str = "enable_progress_bar_print";
 pub struct Gate {
     /// The table functions that only an admin may name, in lower case.
     restricted: HashSet<String>,
+    has_weak_cipher: bool,
 }
 
 impl Gate {
-    pub fn new(table_functions: Vec<String>, allowed: &[String]) -> Self {
+    pub fn new(table_functions: Vec<String>, allowed: &[String], has_weak_cipher: bool) -> Self {
         let mut restricted: HashSet<_> = table_functions.iter().map(|name| name.to_lowercase()).collect();
+        // It is a scalar function, but binds any SQL that it is given.
+        restricted.insert("json_serialize_plan".into());
         for name in HARMLESS_FUNCTIONS.split_whitespace().chain(allowed.iter().map(String::as_str)) {
             restricted.remove(&name.to_lowercase());
         }
-        Self { restricted }
+        Self { restricted, has_weak_cipher }
     }
 
     pub fn check(&self, connection: &Connection, statement: &Statement, role: Role) -> Result<()> {
         let kind = statement.get_type()?;
         if kind == Type::Transaction {
             return Err(Error::Unsupported("BEGIN, COMMIT and ROLLBACK must stand alone".into()));
+        }
+        if matches!(kind, Type::Attach | Type::Copy | Type::Export) {
+            check_cipher(statement.get_text()?, self.has_weak_cipher)?;
         }
         if role == Role::Admin && !matches!(kind, Type::Explain | Type::Prepare) {
             return Ok(());
@@ -99,6 +106,17 @@ impl Gate {
             None => Err(denied("a function's name with escapes in it", Role::Admin)),
         }
     }
+}
+
+/// The engine's built-in cipher draws on a weak generator. That will do for spill files, but not for files that last.
+pub fn check_cipher(sql: &str, has_weak_cipher: bool) -> Result<()> {
+    let encrypts = |token: Token| {
+        token.name().is_some_and(|name| ["encryption_key", "encryption_config"].contains(&&*name.to_lowercase()))
+    };
+    if has_weak_cipher && Lexer::new(sql, Dialect::Duckdb).any(encrypts) {
+        return Err(Error::Unsupported("encrypted files need \"httpfs\" among the backend's extensions".into()));
+    }
+    Ok(())
 }
 
 fn denied(action: &str, needed: Role) -> Error {
