@@ -1,6 +1,7 @@
 //! The admin address. It has no sessions: each call carries an admin's credentials, and takes no slot.
 
 mod access;
+mod console;
 mod describe;
 mod metrics;
 mod service;
@@ -38,7 +39,9 @@ pub async fn serve(listener: Listener, gateway: Arc<Gateway>, health: Health) ->
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .into_axum_router()
+        .merge(console::router(&gateway))
         .layer(middleware::from_fn_with_state(gateway.clone(), require_admin))
+        .layer(middleware::from_fn(console::refuse_other_sites))
         .route("/metrics", metrics.with_state(gateway.clone()))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness).with_state(gateway.clone()))

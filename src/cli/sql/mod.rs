@@ -19,7 +19,8 @@ const ENVIRONMENT: &str = "\
 It reads:
   FLIGHTGATE_URL       the Flight SQL address [default: grpc://127.0.0.1:32010]
   FLIGHTGATE_USER      any user's name [default: admin]
-  FLIGHTGATE_PASSWORD  that user's password [default: ask]";
+  FLIGHTGATE_PASSWORD  that user's password, API key or JWT [default: ask]
+  FLIGHTGATE_TLS_*     for grpc+tls://, as `flightgate --help` lists them";
 
 #[derive(Args)]
 #[command(after_help = ENVIRONMENT)]
