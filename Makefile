@@ -16,10 +16,11 @@ TYPED_PYTHON = $(shell git ls-files '*.py' ':!tests')
 SHELL_SCRIPTS = .ci/run $(shell git ls-files '*.sh')
 JAVA_SOURCES = $(shell git ls-files '*.java')
 GO_MODULE := tests/clients/go
+BIOME := npx --yes @biomejs/biome@2.6.12
 # The file of a jar that tests/clients/jdbc.py names, fetched if need be.
 jar = "$$(PYTHONPATH=tests $(VENV)/bin/python -c 'from clients import jdbc; print(jdbc.jar(jdbc.$(1)))')"
 
-.PHONY: run build test bench lint
+.PHONY: run build test bench lint dist test-install
 
 run: build
 	target/release/flightgate serve --demo
@@ -49,6 +50,16 @@ lint: $(TOOLS)
 	java -jar $(call jar,FORMATTER) --dry-run --set-exit-if-changed $(JAVA_SOURCES)
 	! gofmt -d $(GO_MODULE) | grep .
 	go vet -C $(GO_MODULE) ./...
+	$(BIOME) ci --error-on-warnings
+
+dist: build
+	deploy/archive.sh target/release/flightgate target/dist
+
+# Installs the last commit as a user would, and serves queries outside the checkout. It compiles everything again.
+test-install: $(TOOLS)
+	root=$$(mktemp -d) && trap 'rm -rf "$$root"' EXIT && \
+	cargo install --git "file://$(CURDIR)" --root "$$root" $(filter-out --release,$(CARGO_FLAGS)) flightgate && \
+	FLIGHTGATE_BIN="$$root/bin/flightgate" $(VENV)/bin/pytest tests/shell
 
 $(TOOLS): tests/requirements.txt
 	$(PYTHON) -m venv $(VENV)
