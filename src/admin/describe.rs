@@ -1,10 +1,9 @@
 //! The core's state, as the admin RPC's messages.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::HashMap;
 
-use crate::auth::User;
 use crate::backend::Backend;
+use crate::directory::Directory;
 use crate::gateway::Gateway;
 use crate::proto::admin::{BackendStatus, Ending, Held, Session, Status, Totals, Usage, UserStatus};
 use crate::session::{self, Ended};
@@ -13,16 +12,6 @@ use crate::telemetry;
 pub fn status(gateway: &Gateway) -> Status {
     let (directory, totals) = (gateway.directory(), gateway.telemetry.meters.totals.lock().clone());
     let (sessions, flight_sessions) = gateway.pool.totals();
-    let user = |user: &Arc<User>| {
-        let (sessions, disconnected) = gateway.pool.of_user(user.id);
-        let max_connections = user.max_connections as u64;
-        UserStatus {
-            name: user.name.clone(),
-            sessions: sessions as u64,
-            disconnected: disconnected as u64,
-            max_connections,
-        }
-    };
     let held = &gateway.held;
     Status {
         uptime_seconds: gateway.telemetry.started.elapsed().as_secs_f64(),
@@ -40,7 +29,7 @@ pub fn status(gateway: &Gateway) -> Status {
         max_connections: directory.config.limits.max_connections as u64,
         flight_sessions: flight_sessions as u64,
         flight_max_connections: directory.config.flight_max_connections() as u64,
-        users: directory.users.iter().collect::<BTreeMap<_, _>>().into_values().map(user).collect(),
+        users: users(gateway, &directory),
         backends: directory.backends.values().map(|backend| self::backend(gateway, backend)).collect(),
         held: Some(Held {
             sessions: held.sessions.get() as u64,
@@ -51,6 +40,27 @@ pub fn status(gateway: &Gateway) -> Status {
             result_disk: held.result_disk.get() as u64,
         }),
     }
+}
+
+fn users(gateway: &Gateway, directory: &Directory) -> Vec<UserStatus> {
+    // Only their sessions know the users who came with a JWT.
+    let sessions = directory.oidc.iter().flat_map(|_| gateway.pool.sessions());
+    let all = sessions.map(|session| session.access().user).chain(directory.users.values().cloned());
+    let all: HashMap<_, _> = all.map(|user| (user.id, user)).collect();
+    let mut users = Vec::from_iter(all.values().map(|user| {
+        let (sessions, disconnected) = gateway.pool.of_user(user.id);
+        UserStatus {
+            name: user.name.clone(),
+            sessions: sessions as u64,
+            disconnected: disconnected as u64,
+            max_connections: user.max_connections as u64,
+            disabled: gateway.auth.disabled.contains(&user.name),
+        }
+    }));
+    let absent = gateway.auth.disabled.names().into_iter().filter(|name| !directory.users.contains_key(name));
+    users.extend(absent.map(|name| UserStatus { name, disabled: true, ..UserStatus::default() }));
+    users.sort_by(|one, other| one.name.cmp(&other.name));
+    users
 }
 
 pub fn session(session: &session::Session) -> Session {

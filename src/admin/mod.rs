@@ -22,8 +22,9 @@ use tokio::net::TcpStream;
 use tonic::service::Routes;
 use tower::Layer;
 
+use crate::directory::Directory;
 use crate::gateway::Gateway;
-use crate::net::tls::{self, Tls};
+use crate::net::tls;
 use crate::net::{Listener, Peer};
 use crate::proto::admin::{DESCRIPTORS, admin_server::AdminServer};
 use crate::server::Health;
@@ -46,15 +47,20 @@ pub async fn serve(listener: Listener, gateway: Arc<Gateway>, health: Health) ->
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness).with_state(gateway.clone()))
         .route_service(&format!("{}{{method}}", crate::server::HEALTH_SERVICE), health);
-    let connection = |stream, peer| serve_connection(gateway.directory().tls.clone(), stream, peer, router.clone());
+    let connection = |stream, peer| serve_connection(gateway.directory(), stream, peer, router.clone());
     listener.serve(&gateway, connection).await;
     Ok(())
 }
 
-async fn serve_connection(tls: Option<Tls>, stream: TcpStream, peer: Arc<Peer>, router: axum::Router) {
+async fn serve_connection(directory: Arc<Directory>, stream: TcpStream, peer: Arc<Peer>, router: axum::Router) {
+    let (tls, mut builder) = (directory.tls.clone(), auto::Builder::new(TokioExecutor::new()));
+    let header_size = directory.config.limits.header_size();
+    // hyper panics below 8 KiB.
+    builder.http1().timer(TokioTimer::new()).max_buf_size(header_size.max(8 << 10) as usize);
+    builder.http2().max_header_list_size(header_size);
+    // A connection must not keep a configuration, and its databases, past a reload.
+    drop(directory);
     let Ok(stream) = tls::secure(tls, stream).await else { return };
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new());
     let service = TowerToHyperService::new(Extension(peer.clone()).layer(router));
     let mut http = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {

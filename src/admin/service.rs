@@ -14,7 +14,7 @@ use crate::proto::admin::{
     BackendStatus, BackupRequest, BackupResponse, CancelStatementRequest, CancelStatementResponse, DrainRequest,
     DrainResponse, GetStatusRequest, GetUsageRequest, GetUsageResponse, KillSessionsRequest, KillSessionsResponse,
     ListEndingsRequest, ListEndingsResponse, ListSessionsRequest, ListSessionsResponse, PauseRequest, ReloadRequest,
-    ReloadResponse, ResumeRequest, Session, Status,
+    ReloadResponse, ResumeRequest, Session, SetUserDisabledRequest, SetUserDisabledResponse, Status,
 };
 use crate::session::Selection;
 
@@ -92,6 +92,14 @@ impl Admin for AdminService {
         let (admin, _) = open(request)?;
         let settings = self.act(admin, "reload".into(), |gateway| async move { gateway.reload().await }).await?;
         Ok(Response::new(ReloadResponse { needs_restart: settings.into_iter().map(str::to_owned).collect() }))
+    }
+
+    async fn set_user_disabled(&self, request: Request<SetUserDisabledRequest>) -> Reply<SetUserDisabledResponse> {
+        let (admin, SetUserDisabledRequest { user, disabled }) = open(request)?;
+        let action = format!("{} {user}", if disabled { "disable" } else { "enable" });
+        let by = admin.clone();
+        let work = |gateway: Arc<Gateway>| async move { gateway.set_disabled(&by, &user, disabled).await };
+        Ok(Response::new(SetUserDisabledResponse { sessions_ended: self.act(admin, action, work).await? as u64 }))
     }
 
     async fn pause(&self, request: Request<PauseRequest>) -> Reply<BackendStatus> {

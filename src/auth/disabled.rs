@@ -120,7 +120,6 @@ impl Gateway {
                 && session.access().user.name == name
                 && session.end(Ending::UserDisabled { by: by.name.clone() })
         });
-        self.telemetry.admin_action(by, &format!("{} the user {name}", if is_disabled { "disable" } else { "enable" }));
         disabled.save(config, &mut saved_in).await?;
         Ok(sessions.len())
     }

@@ -128,14 +128,8 @@ impl Auth {
             // Counted before the slow check, or guesses sent side by side would all get past the throttle.
             attempt.fail();
         }
-        let is_right = remembered == Some(true) || self.checker.check(stored, password).await?;
-        match user {
-            Some(user) if is_right => Ok(user),
-            _ => {
-                attempt.fail();
-                Err(Error::wrong_password())
-            }
-        }
+        let is_right = remembered == Some(true) || self.checker.check(stored, password, &mut attempt).await?;
+        user.filter(|_| is_right).ok_or_else(Error::wrong_password)
     }
 
     /// For a user who has no password here. `upstream_login` must be the upstream's check of the same credentials.

@@ -7,6 +7,7 @@ use argon2::{Argon2, PasswordHasher, PasswordVerifier};
 use aws_lc_rs::hmac;
 use tokio::sync::Semaphore;
 
+use super::throttle::Attempt;
 use crate::config::{Secret, UserConfig};
 use crate::error::{Error, Result};
 
@@ -70,8 +71,9 @@ impl Default for Checker {
 
 impl Checker {
     /// Takes as long for an unknown user as for a wrong password.
-    pub async fn check(&self, stored: Option<&Password>, given: &Secret) -> Result<bool> {
+    pub async fn check(&self, stored: Option<&Password>, given: &Secret, attempt: &mut Attempt<'_>) -> Result<bool> {
         let turn = self.0.clone().acquire_owned().await.map_err(|closed| Error::Internal(closed.to_string()))?;
+        attempt.confirm()?;
         // Another login may have verified it during the wait.
         if stored.and_then(|stored| stored.remembers(given)) == Some(true) {
             return Ok(true);
@@ -88,8 +90,10 @@ impl Checker {
             None => (std::hint::black_box(hash_password(&password)).is_empty(), turn),
         })
         .await?;
-        if let Some(stored) = stored.filter(|_| is_right) {
-            stored.remember(given);
+        // Before the turn is given up, so that the next in line sees it.
+        match stored.filter(|_| is_right) {
+            Some(stored) => stored.remember(given),
+            None => attempt.fail(),
         }
         Ok(is_right)
     }

@@ -43,7 +43,7 @@ enum Command {
     Usage(usage::Usage),
     #[command(flatten)]
     Operate(operate::Operate),
-    /// Change the users in the configuration file
+    /// Manage users and their API keys
     User(user::User),
     /// Test the configuration file
     Check(ConfigPath),
@@ -100,7 +100,7 @@ impl Command {
             Self::Status(command) => command.run().await,
             Self::Usage(command) => command.run().await,
             Self::Operate(command) => command.run().await,
-            Self::User(command) => command.run(),
+            Self::User(command) => command.run().await,
             Self::Check(ConfigPath { config: file }) => {
                 let config = Config::load(&file)?;
                 output::line(format!(

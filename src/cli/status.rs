@@ -27,7 +27,10 @@ impl Status {
             status.flight_sessions,
             status.flight_max_connections
         ))?;
-        output::table(&["USER", "SESSIONS", "DISCONNECTED", "LIMIT"], status.users.into_iter().map(user_row))?;
+        output::table(
+            &["USER", "SESSIONS", "DISCONNECTED", "LIMIT", "DISABLED"],
+            status.users.into_iter().map(user_row),
+        )?;
         output::line("")?;
         let header = ["BACKEND", "KIND", "STATE", "RUNNING", "QUEUED", "LEASES", "IDLE", "SPARES", "WAITERS"];
         output::table(&header, status.backends.into_iter().map(backend_row))
@@ -38,6 +41,7 @@ fn user_row(user: UserStatus) -> impl Iterator<Item = String> {
     [user.name]
         .into_iter()
         .chain([user.sessions, user.disconnected, user.max_connections].map(|count| count.to_string()))
+        .chain([output::yes_no(user.disabled)])
 }
 
 fn backend_row(backend: BackendStatus) -> impl Iterator<Item = String> {

@@ -1,11 +1,16 @@
 //! `flightgate user`.
 
-use anyhow::{Context, Result, ensure};
+use std::io::IsTerminal;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 
-use super::{ConfigPath, output};
+use super::{ConfigPath, client, output};
+use crate::auth::mint_key;
 use crate::config::edit::ConfigFile;
 use crate::config::{Role, Secret};
+use crate::proto::admin::{ReloadRequest, SetUserDisabledRequest};
 
 #[derive(Args)]
 pub struct User {
@@ -25,6 +30,9 @@ enum Command {
         /// A backend that the user may use; the first is the default. Not needed where there is only one
         #[arg(long = "backend", value_name = "NAME")]
         backends: Vec<String>,
+        /// Give the user no password: it logs in with API keys alone
+        #[arg(long, conflicts_with = "password_stdin")]
+        no_password: bool,
         #[command(flatten)]
         password: NewPassword,
     },
@@ -38,6 +46,25 @@ enum Command {
     Remove { name: String },
     /// List the users
     List,
+    /// End a user's sessions and bar new ones, in the running gateway
+    Disable { name: String },
+    /// Let a disabled user log in again
+    Enable { name: String },
+    /// Make or revoke an API key
+    #[command(subcommand)]
+    Key(Key),
+}
+
+#[derive(Subcommand)]
+enum Key {
+    /// Make a key, and print it once
+    Add {
+        user: String,
+        /// What to call the key, such as grafana
+        name: String,
+    },
+    /// Revoke a key
+    Revoke { user: String, name: String },
 }
 
 #[derive(Args)]
@@ -48,6 +75,12 @@ struct NewPassword {
 }
 
 impl NewPassword {
+    fn set(&self, file: &mut ConfigFile, name: &str) -> Result<()> {
+        // An unknown user is reported before anybody types a password.
+        file.user_mut(name)?;
+        file.set_password(name, &self.read(name)?)
+    }
+
     fn read(&self, name: &str) -> Result<Secret> {
         if self.password_stdin {
             return Ok(Secret::from_file_text(&std::io::read_to_string(std::io::stdin())?));
@@ -62,29 +95,76 @@ impl NewPassword {
 }
 
 impl User {
-    pub fn run(self) -> Result<()> {
-        let mut file = ConfigFile::open(&self.path.config)?;
-        let done = match self.command {
+    pub async fn run(self) -> Result<()> {
+        let path = &self.path.config;
+        match self.command {
             Command::List => {
-                let rows = file.users().into_iter().map(|user| [user.name, user.role, user.backends.join(", ")]);
-                return output::table(&["USER", "ROLE", "BACKENDS"], rows);
+                let users = ConfigFile::open(path)?.users().into_iter();
+                let rows = users.map(|user| [user.name, user.role, user.backends.join(", "), user.keys.join(", ")]);
+                return output::table(&["USER", "ROLE", "BACKENDS", "KEYS"], rows);
             }
-            Command::Add { name, role, backends, password } => {
-                file.add_user(&name, role, &backends)?;
-                file.set_password(&name, &password.read(&name)?)?;
-                format!("Added {name}, with the role {role}.")
+            Command::Disable { name } => return set_disabled(&name, true).await,
+            Command::Enable { name } => return set_disabled(&name, false).await,
+            Command::Add { name, role, backends, no_password, password } => {
+                edit(path, |file| {
+                    file.add_user(&name, role, &backends)?;
+                    if no_password { file.keys_mut(&name).map(drop) } else { password.set(file, &name) }
+                })?;
+                output::line(format!("Added {name}, with the role {role}."))?;
             }
             Command::Passwd { name, password } => {
-                file.user_mut(&name)?;
-                file.set_password(&name, &password.read(&name)?)?;
-                format!("Changed the password of {name}.")
+                edit(path, |file| password.set(file, &name))?;
+                output::line(format!("Changed the password of {name}."))?;
             }
             Command::Remove { name } => {
-                file.remove_user(&name)?;
-                format!("Removed {name}.")
+                edit(path, |file| file.remove_user(&name))?;
+                output::line(format!("Removed {name}."))?;
             }
-        };
-        file.save()?;
-        output::line(done)
+            Command::Key(Key::Add { user, name }) => {
+                let key = mint_key();
+                edit(path, |file| file.add_key(&user, &name, &key))?;
+                // The key stands alone on standard output, for a script to take.
+                eprintln!("Made the key {name} for {user}. Keep it: the file holds only its digest.");
+                output::line(key.expose())?;
+            }
+            Command::Key(Key::Revoke { user, name }) => {
+                edit(path, |file| file.revoke_key(&user, &name))?;
+                output::line(format!(
+                    "Revoked the key {name} of {user}. Sessions with a token of their own go on; \
+                     `flightgate kill --user` ends them."
+                ))?;
+            }
+        }
+        // The edit stands either way, so this is no failure.
+        match reload().await {
+            Ok(()) => eprintln!("The gateway has reloaded its configuration."),
+            Err(error) => eprintln!("Not in force until the gateway starts, or `flightgate reload` works: {error:#}"),
+        }
+        Ok(())
     }
+}
+
+fn edit(path: &Path, change: impl FnOnce(&mut ConfigFile) -> Result<()>) -> Result<()> {
+    let mut file = ConfigFile::open(path)?;
+    change(&mut file)?;
+    file.save()
+}
+
+/// Asks for a password only if a gateway is there to take it, and a person to type it.
+async fn reload() -> Result<()> {
+    if client::password_from_environment().is_none() && !std::io::stdin().is_terminal() {
+        client::connect_admin().await?;
+        bail!("a gateway is running, but FLIGHTGATE_PASSWORD is not set");
+    }
+    client::call(async |admin| admin.reload(ReloadRequest {}).await).await.map(drop)
+}
+
+async fn set_disabled(name: &str, disabled: bool) -> Result<()> {
+    let request = SetUserDisabledRequest { user: name.to_owned(), disabled };
+    let ended = client::call(async |admin| admin.set_user_disabled(request).await).await?.sessions_ended;
+    output::line(if disabled {
+        format!("Disabled {name}. Sessions ended: {ended}.")
+    } else {
+        format!("Enabled {name}.")
+    })
 }

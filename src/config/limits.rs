@@ -38,6 +38,13 @@ pub struct Limits {
     pub login_timeout: Timeout,
 }
 
+impl Limits {
+    /// `max_header_size`, as HTTP/2 counts it.
+    pub fn header_size(&self) -> u32 {
+        self.max_header_size.as_u64().try_into().unwrap_or(u32::MAX)
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         let count = |count| NonZeroUsize::new(count).expect("defaults are positive");

@@ -76,7 +76,7 @@ impl Connection {
             .keep_alive_interval(PING_EVERY)
             .keep_alive_timeout(3 * PING_EVERY)
             .max_concurrent_streams(limits.max_streams)
-            .max_header_list_size(limits.max_header_size.as_u64().try_into().unwrap_or(u32::MAX))
+            .max_header_list_size(limits.header_size())
             .max_pending_accept_reset_streams(limits.max_streams as usize)
             .max_frame_size(1 << 20)
             .initial_stream_window_size(4 << 20)

@@ -14,6 +14,7 @@ use crate::auth::Auth;
 use crate::config::Config;
 use crate::directory::Directory;
 use crate::gauge::Held;
+use crate::net::Lobby;
 use crate::session::Pool;
 use crate::statement::Queue;
 use crate::telemetry::{Audit, Telemetry};
@@ -22,6 +23,7 @@ pub struct Gateway {
     directory: ArcSwap<Directory>,
     /// Held by whatever opens, closes or pauses backends.
     changing: tokio::sync::Mutex<()>,
+    pub lobby: Arc<Lobby>,
     pub auth: Auth,
     pub pool: Pool,
     pub queue: Queue,
@@ -37,6 +39,7 @@ impl Gateway {
         let (held, tasks) = (Held::default(), TaskTracker::new());
         let audit_file = Audit::open(&config.log)?;
         let gateway = Self::new(Directory::build(config, None, &held, &tasks).await?, held, tasks);
+        gateway.auth.disabled.load(&gateway.directory().config).await?;
         gateway.telemetry.audit.write_to(audit_file).await;
         Ok(gateway)
     }
@@ -47,6 +50,7 @@ impl Gateway {
         let gateway = Arc::new(Self {
             directory: ArcSwap::from_pointee(directory),
             changing: tokio::sync::Mutex::default(),
+            lobby: Arc::default(),
             auth: Auth::default(),
             pool: Pool::default(),
             queue: Queue::default(),

@@ -36,6 +36,7 @@ impl Gateway {
             session.follow(&new);
         }
         self.queue.follow(&new);
+        self.auth.disabled.follow(&new.config).await;
         for (name, backend) in &old.backends {
             if !new.backends.get(name).is_some_and(|kept| Arc::ptr_eq(kept, backend)) {
                 backend.leases.close_idle(true);

@@ -15,7 +15,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::Limits;
 
-/// Each listener has its own, so that a flood at one door leaves the others open.
+/// Time enough for a real client to log in.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// One for all listeners, since they draw on the same descriptors.
 #[derive(Default)]
 pub struct Lobby(Mutex<Waiting>);
 
@@ -23,7 +26,7 @@ pub struct Lobby(Mutex<Waiting>);
 struct Waiting {
     arrivals: u64,
     /// In order of arrival, each with the signal that turns it out.
-    peers: BTreeMap<u64, Arc<Notify>>,
+    peers: BTreeMap<u64, (Instant, Arc<Notify>)>,
 }
 
 /// The other end of a connection. The connection is closed unless its door calls `logged_in` in time.
@@ -40,18 +43,18 @@ pub struct Peer {
 
 impl Lobby {
     pub fn enter(self: &Arc<Self>, address: SocketAddr, limits: &Limits, closing: &CancellationToken) -> Peer {
-        while self.0.lock().peers.len() >= limits.max_pending_logins.get() {
-            self.turn_out_oldest();
+        let (mut waiting, arrived, turned_out) = (self.0.lock(), Instant::now(), Arc::new(Notify::new()));
+        while waiting.peers.len() >= limits.max_pending_logins.get() {
+            waiting.turn_out_oldest();
         }
-        let (mut waiting, turned_out) = (self.0.lock(), Arc::new(Notify::new()));
         waiting.arrivals += 1;
         let number = waiting.arrivals;
-        waiting.peers.insert(number, turned_out.clone());
+        waiting.peers.insert(number, (arrived, turned_out.clone()));
         Peer {
             address,
             lobby: self.clone(),
             number,
-            arrived: Instant::now(),
+            arrived,
             login_timeout: limits.login_timeout.duration(),
             turned_out,
             is_known: false.into(),
@@ -60,8 +63,18 @@ impl Lobby {
         }
     }
 
-    pub fn turn_out_oldest(&self) {
-        if let Some((_, turned_out)) = self.0.lock().peers.pop_first() {
+    /// Frees a descriptor, if it can. A newcomer is spared, or it would lose the one that it has just been given.
+    pub fn turn_out_idler(&self) {
+        let mut waiting = self.0.lock();
+        if waiting.peers.first_key_value().is_some_and(|(_, (arrived, _))| arrived.elapsed() > GRACE) {
+            waiting.turn_out_oldest();
+        }
+    }
+}
+
+impl Waiting {
+    fn turn_out_oldest(&mut self) {
+        if let Some((_, (_, turned_out))) = self.peers.pop_first() {
             turned_out.notify_one();
         }
     }
@@ -77,7 +90,8 @@ impl Peer {
     }
 
     /// Returns half-way to the deadline, unless the peer has logged in. An HTTP door then asks it to leave, so that a
-    /// health check or a late login moves to a new connection instead of being cut off. It also returns when the gateway is about to exit.
+    /// health check or a late login moves to a new connection instead of being cut off. It also returns when the
+    /// gateway is about to exit.
     pub async fn lingers(&self) {
         let late = async {
             sleep_until(self.arrived + self.login_timeout / 2).await;
@@ -86,11 +100,11 @@ impl Peer {
         self.closing.run_until_cancelled(late).await;
     }
 
-    /// Returns when the connection must be closed, with the setting that says so.
+    /// Returns when the connection must be closed, with the cause.
     pub(super) async fn unwelcome(&self) -> &'static str {
         let crowded = timeout_at(self.arrived + self.login_timeout, self.turned_out.notified()).await.is_ok();
         self.unless_known().await;
-        if crowded { "limits.max_pending_logins" } else { "limits.login_timeout" }
+        if crowded { "limits.max_pending_logins, or no descriptors left" } else { "limits.login_timeout" }
     }
 
     async fn unless_known(&self) {

@@ -11,8 +11,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 pub use gather::Gather;
-use lobby::Lobby;
-pub use lobby::Peer;
+pub use lobby::{Lobby, Peer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
@@ -43,7 +42,7 @@ impl Listener {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let (mut connections, lobby) = (JoinSet::new(), Arc::new(Lobby::default()));
+        let (mut connections, lobby) = (JoinSet::new(), &gateway.lobby);
         let mut is_failing = false;
         loop {
             let accepted = tokio::select! {
@@ -63,8 +62,8 @@ impl Listener {
                     if !was_failing {
                         tracing::warn!(address = %self.address, %error, "cannot accept a connection");
                     }
-                    // Most likely the descriptors are used up. This gives one back, and others will follow.
-                    lobby.turn_out_oldest();
+                    // Most likely the descriptors are used up. A stranger can give one back.
+                    lobby.turn_out_idler();
                     tokio::time::sleep(Duration::from_millis(10)).await;
                 }
             }
