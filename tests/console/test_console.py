@@ -102,6 +102,7 @@ def test_the_keyboard_alone_cancels_a_statement_and_escape_backs_out_of_a_kill(g
 
 def test_a_paused_backend_queues_statements_until_it_is_resumed(gateway, console):
     with gateway.flight("ana") as client:
+        assert client.value("SELECT 1") == 1
         page = console(gateway)
         page.get_by_role("button", name="Pause").click()
         page.keyboard.press("Enter")

@@ -49,7 +49,9 @@ function draw(figure, chart) {
   fill(figure, chart);
   const end = samples.at(-1).at;
   const top = Math.max(1, ...samples.map((each) => each[chart.key]));
-  const x = ({ at }) => 100 - (100 * (end - at)) / WINDOW_SECONDS;
+  // A page that has just opened fills its charts soon, and then widens them to the whole window.
+  const span = Math.max(end - samples[0].at, WINDOW_SECONDS / 9);
+  const x = ({ at }) => 100 - (100 * (end - at)) / span;
   const points = samples.map((each) => `${x(each)},${29 - (26 * each[chart.key]) / top}`).join(" ");
   figure.querySelector("polyline").setAttribute("points", points);
   figure.querySelector("polygon").setAttribute("points", `${x(samples[0])},30 ${points} 100,30`);

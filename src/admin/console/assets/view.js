@@ -48,6 +48,7 @@ function showSession(row, session, isSelected) {
   const isIdle = session.command === "Sleep";
   fill(row, {
     ...session,
+    host: session.host.replace(/:\d+$/, ""),
     time: duration(session.time),
     transaction: session.transaction_time === null ? "" : duration(session.transaction_time),
     sent: session.bytes ? bytes(session.bytes) : "",
