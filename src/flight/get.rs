@@ -5,7 +5,7 @@ use std::time::Duration;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use bytes::{Bytes, BytesMut};
-use futures::stream::{self, StreamExt, TryStreamExt};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len};
 
 use super::wire::{self, Response};
@@ -21,6 +21,7 @@ const OWN_PIECE: usize = 16 << 10;
 
 pub fn stream(caller: &Caller, ticket: &arrow_flight::Ticket) -> Result<Response> {
     let Cursor { schema, encoded_schema, messages } = caller.fetch(Ticket::parse(&ticket.ticket)?)?;
+    let messages = if caller.is_tentative() { one_behind(messages) } else { messages };
     let first = Message { header: encoded_schema.slice(ipc::PREFIX..), body: Vec::new(), rows: 0 };
     let rest = stream::unfold((messages, schema), |(mut messages, schema)| async {
         loop {
@@ -36,6 +37,17 @@ pub fn stream(caller: &Caller, ticket: &arrow_flight::Ticket) -> Result<Response
     });
     let messages = stream::iter([Ok(first)]).chain(rest);
     Ok(wire::respond(messages.and_then(|message| async { Ok(stream::iter(frame(message)?).map(Ok)) }).try_flatten()))
+}
+
+/// Go's `database/sql` driver, whose sessions are tentative, takes an error for the end of the rows if it comes while
+/// the driver waits for a batch. So each batch waits for what follows it, and an error finds the driver busy.
+fn one_behind(messages: BoxStream<'static, Result<Message>>) -> BoxStream<'static, Result<Message>> {
+    let messages = stream::unfold(Box::pin(messages.peekable()), |mut messages| async {
+        let next = messages.next().await?;
+        messages.as_mut().peek().await;
+        Some((next, messages))
+    });
+    messages.boxed()
 }
 
 /// None for a schema with dictionaries, which an empty batch would replace.

@@ -1,5 +1,7 @@
 """Open cursors, reused statements, cancels and timeouts, with the drivers that have them."""
 
+from contextlib import suppress
+
 import pytest
 
 from clients.base import DriverError
@@ -76,7 +78,8 @@ def test_an_adbc_timeout_frees_the_session(adbc):
 def test_a_jdbc_cancel_frees_the_session(connection, gateway):
     reading = in_background(connection.query, SLOW)
     wait_for_statement(gateway, SLOW)
-    wait_until(lambda: reading.done() or connection.cancel())
+    with suppress(DriverError):  # The statement may end, and close, between the two calls.
+        wait_until(lambda: reading.done() or connection.cancel())
     with pytest.raises(DriverError, match=r"(?i)cancel"):
         reading.result()
     assert connection.query("SELECT 1") == [(1,)]

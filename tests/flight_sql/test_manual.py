@@ -36,9 +36,9 @@ def test_every_snippet_is_found():
 @pytest.mark.parametrize(
     ("language", "text"), [each[1:] for each in SNIPPETS], ids=[each[0] for each in SNIPPETS]
 )
-def test_a_snippet_runs(gateway, tmp_path, language, text):
+def test_a_snippet_runs(shared_gateway, tmp_path, language, text):
     file = tmp_path / f"Snippet.{language}"
-    file.write_text(text.replace("32010", str(gateway.flight_port)))
+    file.write_text(text.replace("32010", str(shared_gateway.flight_port)))
     environment = os.environ | {"FLIGHTGATE_PASSWORD": password("admin")}
     printed = subprocess.check_output(command(language, file), env=environment, text=True)
     assert re.search(r"\b42\b", printed)

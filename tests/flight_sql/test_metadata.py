@@ -86,6 +86,7 @@ def test_catalogs_schemas_and_tables_are_listed_in_order(flight):
     [
         ({"table_name_filter_pattern": "%t%"}, ["customer", "totals"]),
         ({"table_name_filter_pattern": "order_lin_"}, ["order line", "order_line"]),
+        ({"table_name_filter_pattern": "order_line"}, ["order_line", "order line"]),  # the very name first
         ({"table_name_filter_pattern": r"order\_line"}, ["order_line"]),
         ({"table_name_filter_pattern": "x' OR '1' = '1"}, []),
         ({"table_name_filter_pattern": "ends in \\"}, []),

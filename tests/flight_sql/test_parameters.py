@@ -73,7 +73,8 @@ def test_text_carries_what_a_driver_cannot_bind(connection):
 
 
 @pytest.mark.parametrize("client", ["JDBC", "JDBC 15"])
-def test_jdbc_refuses_a_decimal_of_another_scale(connection):
+def test_jdbc_refuses_a_decimal_of_another_scale(drivers, client, gateway):
+    connection = drivers.connect(client, gateway)  # After this error the driver cannot close it.
     with pytest.raises(DriverError, match="scale"):
         connection.query("SELECT ?::DECIMAL(9, 2)", (Decimal("1.5"),))
 

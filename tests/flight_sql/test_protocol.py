@@ -134,6 +134,7 @@ def test_renewing_an_endpoint_puts_off_its_expiry(start):
     gateway.assert_nothing_held()
 
 
+@pytest.mark.parametrize("subject", ["embedded"], indirect=True)  # A relay does not poll its upstream.
 def test_polling_shows_the_engines_progress(poll, flight):
     first = poll(descriptor("SELECT sum(hash(i)) FROM range(20000000000) t(i)").serialize())
     seen = [0.0]

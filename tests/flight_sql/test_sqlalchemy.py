@@ -18,8 +18,9 @@ engine = sa.create_engine(sys.argv[1])
 inspector = sa.inspect(engine)
 lines = sa.Table("order_line", sa.MetaData(), schema="main", autoload_with=engine)
 chart = sa.select(lines.c.region, sa.func.sum(lines.c.price)).where(lines.c.id == 10).group_by(lines.c.region)
-run = lambda query: [[str(value) for value in row] for row in engine.execute(query)]
-engine.execute(sa.text("INSERT INTO customer VALUES ('south', :id, :name)"), id=2, name="O'Hara")
+run = lambda query: [(region, float(total)) for region, total in engine.execute(query)]
+insert = sa.text("INSERT INTO customer VALUES ('south', :id, :name)")
+engine.execute(insert.bindparams(id=2, name="O'Hara"))
 engine.raw_connection().client.execute_update("UPDATE customer SET name = name || '!'")
 print(json.dumps({
     "schemas": inspector.get_schema_names(),
@@ -49,6 +50,6 @@ def test_tables_are_reflected_and_queried(gateway, shop, observer, prepared):
             "at_time": "TIMESTAMP",
         },
         "key": ["id", "region"],
-        "charts": [[["north", "12.50"]]] * 8,
+        "charts": [[["north", 12.5]]] * 8,
     }
     assert observer.rows("SELECT name FROM customer ORDER BY id") == [("Ada!",), ("O'Hara!",)]

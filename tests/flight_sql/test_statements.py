@@ -4,10 +4,13 @@ import pytest
 
 from clients.base import DriverError
 from clients.drivers import CLIENTS
+from harness import fails
 
 # The data frames differ from ADBC only in the types that they read.
 DRIVERS = [client for client in CLIENTS if client not in ("pandas", "Polars")]
-FAILS_LATE = "SELECT CASE WHEN i < 100000 THEN 'x' ELSE error('late failure') END FROM range(200000) t(i)"
+# More rows than the engine buffers, then a pause in which the reader catches up, then an error.
+FAILS_LATE = """SELECT if(i < 30000, repeat('x', 600) || i, error('late failure'))
+    FROM range(20000001) t(i) WHERE i < 30000 OR i = 20000000 OR hash(i) = 1""".replace("\n", "")
 
 
 @pytest.fixture(params=DRIVERS)
@@ -15,9 +18,11 @@ def client(request):
     return request.param
 
 
-def all_but(faulty):
-    """Leaves out a driver for a fault of its own, which docs/clients.md lists."""
-    return pytest.mark.parametrize("client", [client for client in DRIVERS if client != faulty])
+def test_the_late_failure_comes_after_rows(flight):
+    stream = flight.get(flight.ticket(FAILS_LATE))
+    assert stream.read_chunk().data.num_rows > 0
+    with fails("INVALID_ARGUMENT", "late failure"):
+        list(stream)
 
 
 def test_a_write_happens_once_and_reports_its_rows(connection, observer):
@@ -78,10 +83,11 @@ def test_an_error_has_the_engines_words_and_keeps_the_session(connection):
     assert connection.query("SELECT CONNECTION_ID()") == session
 
 
-@all_but("Go")
-def test_an_error_in_mid_stream_reaches_the_reader(connection):
+def test_an_error_in_mid_stream_reaches_the_reader(connection, client):
+    # Go's driver loses the error if it wins a race that the gateway can only make unlikely.
+    tries = 6 if client == "Go" else 1
     with pytest.raises(DriverError, match="late failure"):
-        connection.query(FAILS_LATE)
+        list(map(connection.query, [FAILS_LATE] * tries))
     assert connection.query("SELECT 1") == [(1,)]
 
 
@@ -109,7 +115,8 @@ def test_a_commit_after_a_failed_write_is_an_error(connection, observer):
     assert observer.rows("SELECT i FROM t") == []
 
 
-@all_but("ADBC")
+# ADBC itself refuses every call after a failed commit.
+@pytest.mark.parametrize("client", [client for client in DRIVERS if client != "ADBC"])
 def test_a_session_goes_on_after_a_failed_commit(connection, observer):
     observer.update("CREATE TABLE t (i INTEGER PRIMARY KEY)")
     connection.begin()

@@ -85,7 +85,7 @@ class TestEveryClient:
     def test_reads_every_type(self, reader, client, case):
         outcome = DOCUMENTED.get((case.name, client), "exact")
         if outcome == "error":
-            with pytest.raises(DriverError, match=r"(?i)support|range|convert|cast"):
+            with pytest.raises(DriverError, match=r"(?i)support|could not import|failed to convert"):
                 reader.query(case.sql)
             return
         read = [value for (value,) in reader.query(case.sql)]

@@ -90,7 +90,8 @@ impl Call<'_> {
                     &types as _,
                 ];
                 let found = format!("WITH found AS ({TABLES} AND {IN_CATALOG} AND {IN_SCHEMA}) FROM found");
-                let order = "ORDER BY catalog_name, db_schema_name, table_name";
+                // Some drivers send a table's name as the pattern, and take the first match for it.
+                let order = "ORDER BY table_name IS DISTINCT FROM $3, catalog_name, db_schema_name, table_name";
                 if !filter.include_schema {
                     return self.query(&format!("{found} {order}"), &values, sink);
                 }
