@@ -8,6 +8,8 @@ mod limits;
 mod load;
 mod security;
 pub mod starter;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::collections::BTreeMap;
@@ -141,6 +143,20 @@ impl Config {
         let only = self.backends.keys().filter(|_| user.backends.is_empty() && self.backends.len() == 1);
         let role = |backend| user.roles.get(backend).copied().unwrap_or(user.role);
         user.backends.iter().chain(only).map(|backend| (backend.clone(), role(backend))).collect()
+    }
+
+    /// Puts back the settings that only a start can apply, and names those that had changed.
+    pub fn keep_fixed(&mut self, old: &Self) -> Vec<&'static str> {
+        fn keep<T: PartialEq + Clone>(name: &'static str, new: &mut T, old: &T) -> Option<&'static str> {
+            (std::mem::replace(new, old.clone()) != *old).then_some(name)
+        }
+        let changed = [
+            keep("listen.flight", &mut self.listen.flight, &old.listen.flight),
+            keep("listen.admin", &mut self.listen.admin, &old.listen.admin),
+            keep("listen.mysql", &mut self.listen.mysql, &old.listen.mysql),
+            keep("log.format", &mut self.log.format, &old.log.format),
+        ];
+        changed.into_iter().flatten().collect()
     }
 
     /// Checks what no single value shows.

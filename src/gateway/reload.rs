@@ -25,7 +25,7 @@ impl Gateway {
         let old = self.directory();
         let file = old.config.file.clone().context("this gateway was started without a configuration file")?;
         let mut config = tokio::task::spawn_blocking(move || Config::load(&file)).await??;
-        let needs_restart = keep_fixed_settings(&mut config, &old.config);
+        let needs_restart = config.keep_fixed(&old.config);
         let audit_file = Audit::open(&config.log)?;
         let new = Arc::new(Directory::build(config, Some(&old), &self.held, &self.tasks).await?);
 
@@ -47,18 +47,4 @@ impl Gateway {
         self.telemetry.audit.write_to(audit_file).await;
         Ok(needs_restart)
     }
-}
-
-/// Puts back the settings that only a start can apply, and names those that had changed.
-fn keep_fixed_settings(new: &mut Config, old: &Config) -> Vec<&'static str> {
-    fn keep<T: PartialEq + Clone>(name: &'static str, new: &mut T, old: &T) -> Option<&'static str> {
-        (std::mem::replace(new, old.clone()) != *old).then_some(name)
-    }
-    let changed = [
-        keep("listen.flight", &mut new.listen.flight, &old.listen.flight),
-        keep("listen.admin", &mut new.listen.admin, &old.listen.admin),
-        keep("listen.mysql", &mut new.listen.mysql, &old.listen.mysql),
-        keep("log.format", &mut new.log.format, &old.log.format),
-    ];
-    changed.into_iter().flatten().collect()
 }
