@@ -56,6 +56,12 @@ impl Directory {
         Self { keys: keys.collect(), users, backends, config, tls: None, oidc: None }
     }
 
+    /// The Flight or ADBC backend that SQL means by `name`, which may be in another letter case.
+    pub fn upstream_named(&self, name: &str) -> Option<&Arc<Backend>> {
+        let alike = self.backends.values().filter(|backend| backend.name.eq_ignore_ascii_case(name));
+        alike.filter(|backend| backend.config.upstream.is_some()).max_by_key(|backend| backend.name == name)
+    }
+
     /// What `user` may do on the backend that it names, or on its default one.
     pub fn access(&self, user: &Arc<User>, backend: Option<&str>) -> Result<Access> {
         let name = backend.or(user.grants.first().map(|(name, _)| name.as_str())).unwrap_or_default();

@@ -43,7 +43,7 @@ pub async fn open_all(
         for (engine, settings) in embedded(&new) {
             engine.apply(settings).await?;
         }
-        Ok(())
+        check_names(&new).await
     }
     .await;
     if outcome.is_err() {
@@ -73,6 +73,18 @@ fn engine_on_same_file(config: &BackendConfig, old: &Backends) -> Option<Arc<dyn
 fn embedded(backends: &Backends) -> Vec<(&Duckdb, Settings)> {
     let with_settings = |backend: &Backend| Some(Settings::new(&backend.name, backend.config.duckdb()?));
     backends.values().filter_map(|backend| backend.engine.embedded().zip(with_settings(backend))).collect()
+}
+
+/// A remote table goes by its backend's name, which a local catalog of that name would win.
+async fn check_names(backends: &Backends) -> Result<()> {
+    for upstream in backends.values().filter(|backend| backend.config.upstream.is_some()).map(|backend| &backend.name) {
+        for (engine, Settings { name, .. }) in embedded(backends) {
+            if engine.catalogs().await.iter().any(|catalog| catalog.eq_ignore_ascii_case(upstream)) {
+                bail!("backends.{upstream}: the backend {name} has a catalog of that name; rename either");
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Closing an in-memory database would lose what it holds.

@@ -9,6 +9,7 @@ pub mod duckdb;
 mod flight;
 mod lease;
 pub mod metadata;
+pub mod remote;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -163,12 +164,14 @@ pub struct Context {
     pub native_types: bool,
     pub stop: Arc<Stop>,
     pub progress: Arc<Progress>,
+    /// Absent where no client's statement runs.
+    pub remotes: Option<Arc<dyn remote::Remotes>>,
 }
 
 impl Context {
     /// For the gateway's own calls.
     pub fn trusted() -> Self {
-        Self { role: Role::Admin, native_types: false, stop: Arc::default(), progress: Arc::default() }
+        Self { role: Role::Admin, native_types: false, stop: Arc::default(), progress: Arc::default(), remotes: None }
     }
 }
 

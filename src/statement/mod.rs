@@ -14,6 +14,7 @@ mod prepared;
 mod pump;
 mod queue;
 mod record;
+mod remote;
 mod shape;
 mod spool;
 mod transaction;

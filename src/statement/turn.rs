@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::lane::Line;
 use super::queue::Place;
 use super::record::{Record, Subject};
+use super::remote::Scans;
 use super::{Handle, control};
 use crate::backend::metadata::Facts;
 use crate::backend::{Connection, Context, Description, Ingest, Lease, Outcome, Parameters, Rows};
@@ -83,6 +84,7 @@ pub struct Turn {
     pub(super) clock: Clock,
     /// A call was left before its end, so the backend may still be at it.
     unfinished: bool,
+    scans: Scans,
 }
 
 /// `query_timeout`, which runs only while the statement waits for its backend.
@@ -123,7 +125,9 @@ impl Turn {
     fn new(record: Arc<Record>, line: OwnedMutexGuard<Line>) -> Self {
         let (session, stop) = (&record.session, record.running.stop.clone());
         let clock = Clock { stop, limit: session.timeout(TimeoutName::Query), spent: Duration::ZERO };
-        Self { place: None, line, access: session.access(), clock, unfinished: false, record }
+        let access = session.access();
+        let scans = Scans::new(&session.gateway, &access.user);
+        Self { place: None, line, access, clock, unfinished: false, scans, record }
     }
 
     pub fn session(&self) -> &Arc<Session> {
@@ -258,6 +262,7 @@ impl Turn {
             native_types: self.record.session.native_types(),
             stop: running.stop.clone(),
             progress: running.progress.clone(),
+            remotes: Some(self.scans.remotes()),
         };
         let lease = self.line.lease.as_mut().ok_or_else(|| Error::Internal("a call has no lease".into()))?;
         running.stop.check()?;

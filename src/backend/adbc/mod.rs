@@ -16,7 +16,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use adbc_core::error::Status;
 use async_trait::async_trait;
 use login::Login;
+pub use postgres::type_name as postgres_type;
 use session::{Health, Session};
+pub use sqlite::data_type as sqlite_type;
 use tokio_util::task::TaskTracker;
 
 use super::blocking::{Job, Threads, Worker};

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::gate::{self, Gate, PRINTS_PROGRESS};
 use super::types::Types;
-use super::{errand, scan};
+use super::{errand, remote, scan};
 use crate::backend::metadata::Facts;
 use crate::config::DuckdbConfig;
 use crate::error::Result;
@@ -103,6 +103,7 @@ impl Database {
         ))?;
         errand::register(&connection)?;
         scan::register(&connection)?;
+        remote::register(&connection)?;
         if let Some(sql) = &config.init_sql {
             gate::check_cipher(sql.expose(), has_weak_cipher).with_context(|| setting("init_sql"))?;
             run(sql.expose()).with_context(|| setting("init_sql"))?;

@@ -25,7 +25,8 @@ const HARMLESS_FUNCTIONS: &str = "duckdb_columns duckdb_constraints duckdb_coord
     parquet_schema pg_timezone_names pragma_collations pragma_database_size pragma_platform pragma_show \
     pragma_storage_info pragma_table_info pragma_version range read_blob read_csv read_csv_auto read_json read_json_auto \
     read_json_objects read_json_objects_auto read_ndjson read_ndjson_auto read_ndjson_objects read_parquet read_text \
-    repeat repeat_row sniff_csv summary test_all_types test_vector_types unnest delta_scan iceberg_scan read_avro read_xlsx";
+    remote_query remote_table repeat repeat_row sniff_csv summary test_all_types test_vector_types unnest delta_scan \
+    iceberg_scan read_avro read_xlsx";
 
 const HARMLESS_PRAGMAS: &[&str] = &[
     "collations",

@@ -7,14 +7,18 @@ use arrow_schema::Schema;
 use duckdb_neo::connection::IntoStatement;
 use duckdb_neo::error::DuckDBError;
 
+use super::remote;
 use super::run::Call;
-use super::scan::{self, INPUT};
+use super::scan::{INPUT, Scope};
 use crate::backend::{IfExists, Ingest, Namespace, Parameters, Rows};
 use crate::error::{Error, Result};
 use crate::sql::{Dialect, Statement, shapes};
 
 impl Call<'_> {
     pub fn ingest(&self, target: &Ingest, rows: Rows) -> Result<u64> {
+        if let Some(backend) = target.namespace.catalog.as_deref().filter(|catalog| self.is_remote(catalog)) {
+            return Err(remote::read_only(backend));
+        }
         self.within_role(|| {
             let table = self.full_name(target)?;
             let existing = self.columns_of(&table)?;
@@ -51,7 +55,7 @@ impl Call<'_> {
     }
 
     fn load(&self, sql: &str, rows: Rows) -> Result<u64> {
-        scan::with_input(rows, &self.context.stop, || self.query(sql, &[], &mut Vec::new()))
+        Scope::new(&self.context).with_input(rows).enter(|_| self.query(sql, &[], &mut Vec::new()))
     }
 
     /// In full, so that a temporary table of the same name cannot stand in for the target.

@@ -10,6 +10,7 @@ pub mod fuzz;
 mod gate;
 mod host;
 mod ingest;
+mod remote;
 mod run;
 mod scan;
 mod seat;
@@ -70,6 +71,11 @@ impl Duckdb {
             })
         });
         found.await != Ok(false)
+    }
+
+    /// The names of its databases; none while it cannot tell.
+    pub async fn catalogs(&self) -> Vec<String> {
+        self.on_own_connection(|seat| seat.call(&Arc::default(), run::Session::catalogs)).await.unwrap_or_default()
     }
 
     /// Returns the size of the copy.

@@ -17,7 +17,7 @@ use duckdb_neo::vector::Unknown;
 use duckdb_neo::{Parameters as Values, QueryParameter};
 
 use super::database::Database;
-use super::{arrow, errand};
+use super::{arrow, errand, remote};
 use crate::backend::blocking::{Interrupt, Job, Sink};
 use crate::backend::{Context, Description, Parameters};
 use crate::config::Role;
@@ -31,14 +31,17 @@ pub struct Session {
     pub connection: Connection,
     interrupt: Interrupt,
     pub database: Arc<Database>,
+    pub prepared: remote::Prepared,
 }
 
 impl Session {
     pub fn new(database: Arc<Database>) -> Result<Self> {
         let connection = database.connect()?;
         QueryProgressTracker::new(&connection)?;
+        remote::resolve_names(&connection)?;
         let handle = connection.interrupt_handle();
-        Ok(Self { connection, interrupt: Arc::new(move || drop(handle.interrupt())), database })
+        let interrupt = Arc::new(move || drop(handle.interrupt()));
+        Ok(Self { connection, interrupt, database, prepared: remote::Prepared::default() })
     }
 
     /// Runs the gateway's own SQL, which gives no rows.
@@ -78,7 +81,7 @@ pub struct Call<'a> {
     pub session: &'a Session,
     pub context: Context,
     job: &'a Job,
-    in_transaction: bool,
+    pub in_transaction: bool,
 }
 
 impl<'a> Call<'a> {
@@ -88,6 +91,10 @@ impl<'a> Call<'a> {
     }
 
     pub fn describe(&self, statement: &Statement) -> Result<Description> {
+        self.with_remotes(statement, |_| self.bind(statement))
+    }
+
+    fn bind(&self, statement: &Statement) -> Result<Description> {
         let connection = &self.session.connection;
         let parsed = self.parse(statement)?;
         let (columns, typed): (_, HashMap<_, _>) = match parsed.bind(connection) {
@@ -106,18 +113,20 @@ impl<'a> Call<'a> {
     }
 
     pub fn execute(&self, statement: &Statement, parameters: &Parameters, sink: &mut Sink) -> Result<u64> {
-        let parsed = self.parse(statement)?;
-        self.within_role(|| {
-            let mut discarded = Vec::new();
-            let receiver: &mut dyn Receiver = if statement.returns_rows { sink } else { &mut discarded };
-            if parameters.is_unbound() {
-                return self.run(&parsed, Values::None, receiver);
-            }
-            let columns = parameter_columns(&parsed, &parameters.0[0])?;
-            match self.insert_as_stream(statement, parameters) {
-                Some(outcome) => outcome,
-                None => self.run_each(&parsed, &columns, parameters, receiver),
-            }
+        let mut discarded = Vec::new();
+        let receiver: &mut dyn Receiver = if statement.returns_rows { sink } else { &mut discarded };
+        self.run_with_remotes(statement, receiver, |statement, receiver| {
+            let parsed = self.parse(statement)?;
+            self.within_role(|| {
+                if parameters.is_unbound() {
+                    return self.run(&parsed, Values::None, receiver);
+                }
+                let columns = parameter_columns(&parsed, &parameters.0[0])?;
+                match self.insert_as_stream(statement, parameters) {
+                    Some(outcome) => outcome,
+                    None => self.run_each(&parsed, &columns, parameters, receiver),
+                }
+            })
         })
     }
 
@@ -259,9 +268,9 @@ fn parameter_columns<'a>(parsed: &'a Parsed, batch: &RecordBatch) -> Result<Vec<
 }
 
 /// Joins the results of several runs, whose types can differ with their parameters' values, into one.
-struct SameSchema<'a> {
-    receiver: &'a mut dyn Receiver,
-    schema: Option<SchemaRef>,
+pub struct SameSchema<'a> {
+    pub receiver: &'a mut dyn Receiver,
+    pub schema: Option<SchemaRef>,
 }
 
 impl Receiver for SameSchema<'_> {
