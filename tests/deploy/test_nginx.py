@@ -10,7 +10,7 @@ import adbc_driver_flightsql.dbapi
 import pyarrow as pa
 import pytest
 
-from harness import ROOT, SLOW, Flight, password, require_tool, rows, wait_until
+from harness import ROOT, SLOW, Flight, password, require_tool, rows, run, wait_until
 
 MAIN = """daemon off; master_process off; pid nginx.pid; events {{}}
 http {{ access_log off; {temporary} include flightgate.conf; }}"""
@@ -145,3 +145,12 @@ def test_a_lost_replica_costs_only_its_own_sessions(cluster):
         with cluster.adbc(cluster.machines["1"]) as moved:
             assert rows(moved, WHERE) == rows(survivor, WHERE) == [("2",)]
     assert cluster.others("2") == []
+
+
+def test_the_sql_shell_passes(cluster, tmp_path):
+    login = {"FLIGHTGATE_PASSWORD": password("admin"), "FLIGHTGATE_TLS_CA": str(cluster.tls / "ca.pem")}
+    for name, machine in cluster.machines.items():
+        env = login | {"FLIGHTGATE_URL": machine.url}
+        assert (
+            run("sql", "-c", WHERE, "--format", "csv", folder=tmp_path, env=env).stdout == f"name\n{name}\n"
+        )
