@@ -148,9 +148,10 @@ def test_a_call_past_the_streams_of_a_connection_waits_for_one(start):
             first.info("SELECT CONNECTION_ID()", timeout=0.3)
         assert second.id()
         waiting = in_background(first.id)
-        streams[0].cancel()
+        # The client counts a cancelled call until it is dropped.
+        streams.pop().cancel()
         assert waiting.result(10)
-        streams[1].cancel()
+        streams.pop().cancel()
     gateway.assert_nothing_held()
 
 
