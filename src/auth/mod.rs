@@ -141,7 +141,10 @@ impl Auth {
         upstream_login: impl Future<Output = Result<T>>,
     ) -> Result<(Login, T)> {
         let mut attempt = self.throttle.admit(from, &user.name, directory.config.limits.max_failed_logins).await?;
-        let proof = upstream_login.await.inspect_err(|_| attempt.fail())?;
+        let proof = upstream_login.await;
+        // Guesses sent side by side were all admitted, so those past the allowance must not learn their outcome.
+        attempt.confirm()?;
+        let proof = proof.inspect_err(|_| attempt.fail())?;
         Ok((Login { user, directory }, proof))
     }
 }

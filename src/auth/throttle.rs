@@ -55,7 +55,7 @@ fn network(address: IpAddr) -> IpAddr {
 }
 
 impl Attempt<'_> {
-    /// Refuses an attempt that queued for its check while others used the allowance up.
+    /// Refuses an attempt that waited for its check while others used the allowance up.
     pub fn confirm(&self) -> Result<()> {
         if self.is_charged { Ok(()) } else { self.wait().map(drop) }
     }

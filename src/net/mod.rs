@@ -7,7 +7,7 @@ pub mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 pub use gather::Gather;
@@ -17,6 +17,8 @@ use tokio::task::JoinSet;
 
 use crate::config::Limits;
 use crate::gateway::Gateway;
+
+const WARN_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Listener {
     socket: TcpListener,
@@ -43,14 +45,13 @@ impl Listener {
         F: Future<Output = ()> + Send + 'static,
     {
         let (mut connections, lobby) = (JoinSet::new(), &gateway.lobby);
-        let mut is_failing = false;
+        let mut warned: Option<Instant> = None;
         loop {
             let accepted = tokio::select! {
                 accepted = self.socket.accept() => accepted,
                 Some(_) = connections.join_next() => continue,
                 () = gateway.phases.closing.cancelled() => break,
             };
-            let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
             match accepted {
                 Ok((stream, from)) => {
                     stream.set_nodelay(true).ok();
@@ -59,7 +60,8 @@ impl Listener {
                     connections.spawn(while_welcome(peer.clone(), Box::pin(connection(stream, peer))));
                 }
                 Err(error) => {
-                    if !was_failing {
+                    if warned.is_none_or(|at| at.elapsed() > WARN_EVERY) {
+                        warned = Some(Instant::now());
                         tracing::warn!(address = %self.address, %error, "cannot accept a connection");
                     }
                     // Most likely the descriptors are used up. A stranger can give one back.

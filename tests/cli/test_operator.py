@@ -45,7 +45,13 @@ def test_status_shows_quota_use(start):
         status = gateway.status()
         assert (status["sessions"], status["max_connections"]) == (2, 37)
         assert (status["flight_sessions"], status["flight_max_connections"]) == (2, 29)
-        assert {"name": "ana", "sessions": 2, "disconnected": 0, "max_connections": 13} in status["users"]
+        assert {
+            "name": "ana",
+            "sessions": 2,
+            "disconnected": 0,
+            "max_connections": 13,
+            "disabled": False,
+        } in status["users"]
         (backend,) = status["backends"]
         assert (backend["name"], backend["kind"], backend["healthy"]) == ("local", "duckdb", True)
         text = gateway.cli("status").stdout

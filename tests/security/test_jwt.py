@@ -142,7 +142,7 @@ def test_the_gateway_starts_while_the_issuer_is_down(start, issuer):
     with fails("UNAVAILABLE", "oidc.issuer"):
         log_in(gateway, issuer.token())
     assert len(issuer.requests) == 3
-    assert "503" in gateway.log
+    wait_until(lambda: "503" in gateway.log)
     issuer.is_down = False
     assert log_in(gateway, issuer.token()).id()
 
@@ -162,7 +162,7 @@ def test_discovery_must_name_the_same_issuer(gateway, issuer):
     issuer.discovery["issuer"] += "/"
     with fails("UNAVAILABLE"):
         log_in(gateway, issuer.token())
-    assert "must be exactly that" in gateway.log
+    wait_until(lambda: "must be exactly that" in gateway.log)
 
 
 def test_an_https_issuer_must_have_a_trusted_certificate(start, authority, other_authority):
@@ -170,7 +170,7 @@ def test_an_https_issuer_must_have_a_trusted_certificate(start, authority, other
         gateway = start(issuer.settings(ca=str(other_authority.ca)))
         with fails("UNAVAILABLE"):
             log_in(gateway, issuer.token())
-        assert "invalid peer certificate" in gateway.log
+        wait_until(lambda: "invalid peer certificate" in gateway.log)
         gateway.rewrite(issuer.settings(ca=str(authority.ca)))
         gateway.cli("reload")
         assert log_in(gateway, issuer.token()).id()

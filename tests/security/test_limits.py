@@ -57,7 +57,7 @@ def test_a_connection_must_log_in_in_time(start, authority, dial, has_tls):
             strangers.append(dial(port))
             strangers[-1].sendall(opening)
     wait_until(lambda: all(map(is_closed, strangers)))
-    assert "limits.login_timeout" in gateway.log
+    wait_until(lambda: "limits.login_timeout" in gateway.log)
     assert known.id() == session
     assert late.login("ana", password("ana")).id()
 
@@ -79,7 +79,7 @@ def test_idle_strangers_are_bounded_and_lock_nobody_out(start, dial):
     for port in ports(gateway):
         strangers = [dial(port) for _ in range(10)]
         wait_until(lambda: list(map(is_closed, strangers)) == [True] * 7 + [False] * 3)  # noqa: B023 (called at once)
-    assert "limits.max_pending_logins" in gateway.log
+    wait_until(lambda: "limits.max_pending_logins" in gateway.log)
     assert gateway.flight("bob").id()
     assert gateway.status()["sessions"] == 2
     assert known.id() == session
@@ -163,8 +163,10 @@ def test_the_descriptor_limit_is_raised_at_start(start):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     assert psutil.Process(gateway.pid).rlimit(resource.RLIMIT_NOFILE) == (hard, hard)
+    wait_until(lambda: "serving" in gateway.log)
     assert "does not fit" not in gateway.log
-    assert f"does not fit in {hard} file descriptors" in start({"limits": {"max_connections": hard}}).log
+    crowded = start({"limits": {"max_connections": hard}})
+    wait_until(lambda: f"does not fit in {hard} file descriptors" in crowded.log)
 
 
 def limit_descriptors(gateway, spare):
@@ -190,5 +192,5 @@ def test_logins_resume_when_descriptors_come_back(gateway):
     for flight in flights:
         flight.close()
     waiting.result(10).close()
-    assert gateway.log.count("Too many open files") == 1
+    assert gateway.log.count(f"a connection address=127.0.0.1:{gateway.flight_port}") == 1
     gateway.assert_nothing_held()

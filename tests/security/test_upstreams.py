@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import basic, fails, password
+from harness import basic, fails, in_background, password
+from harness.errors import status_of
 
 
 @pytest.fixture
@@ -56,3 +57,10 @@ def test_a_disabled_user_is_barred_where_only_the_upstream_knows_the_password(st
         gateway.flight("ana")
     gateway.assert_nothing_held()
     upstream.assert_nothing_held()
+
+
+def test_guesses_sent_side_by_side_to_an_upstream_are_throttled(start, upstream):
+    users = {"users": {"ana": {"password_env": None}}}
+    gateway = start(relaying(upstream, passthrough=True) | users | {"limits": {"max_failed_logins": 1}})
+    guesses = [in_background(gateway.flight().login, "ana", "a guess") for _ in range(10)]
+    assert [status_of(guess.exception(30)) for guess in guesses].count("RESOURCE_EXHAUSTED") >= 8
