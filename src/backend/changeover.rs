@@ -35,6 +35,9 @@ pub async fn open_all(
                 }
                 _ => Backend::open(name, config, previous.map(Arc::as_ref), held, tasks).await?.into(),
             };
+            if let Some(previous) = previous.filter(|previous| previous.has_same_sessions(&backend)) {
+                backend.leases.inherit_facts(&previous.leases);
+            }
             new.insert(name.clone(), backend);
         }
         for (engine, settings) in embedded(&new) {

@@ -27,7 +27,7 @@ use crate::config::{Account, BackendConfig, EngineConfig, Role};
 use crate::error::{Error, Result};
 use crate::gauge::Held;
 use crate::ipc;
-use crate::sql::Statement;
+use crate::sql::{Residue, Statement};
 use crate::stop::Stop;
 
 /// A backend's identity. It outlasts changes to the backend's settings, but not the removal of its name.
@@ -94,6 +94,11 @@ pub trait Engine: Send + Sync + 'static {
     /// Whether a session could be opened now, if the engine can tell without trying.
     fn is_healthy(&self) -> Option<bool> {
         None
+    }
+
+    /// Whether a statement may leave something in its session, which must then be kept for the client.
+    fn may_keep_state(&self, statement: &Statement) -> bool {
+        statement.residue != Residue::None
     }
 
     /// The embedded engine alone holds a file, which can be reopened and copied.

@@ -58,7 +58,8 @@ impl Line {
         let keeps_state = self.holds_state() && self.lease.as_ref().is_some_and(|lease| !lease.is_lost());
         if let Some((bound, tenancy)) = &mut self.binding {
             // Where only the sharing of sessions has changed, a lease may stay for as long as it holds state.
-            if !needs_new_lease(bound, access) && (tenancy.is_of(&access.backend.leases) || keeps_state) {
+            if !needs_new_lease(bound, access) && (Arc::ptr_eq(tenancy.leases(), &access.backend.leases) || keeps_state)
+            {
                 *bound = access.clone();
                 return Ok(());
             }

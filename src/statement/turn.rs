@@ -153,7 +153,7 @@ impl Turn {
         self.admit(Admission::Slot).await?;
         let is_read = statement.kind == Kind::Read;
         self.join_transaction(is_read).await?;
-        self.line.pinned |= statement.residue != Residue::None;
+        self.line.pinned |= self.access.backend.engine.may_keep_state(statement);
         let own = statement.clone();
         let outcome = self
             .call(!is_read, |connection, context| {
@@ -217,11 +217,13 @@ impl Turn {
     }
 
     pub async fn facts(&mut self) -> Result<Arc<Facts>> {
-        let leases = self.access.backend.leases.clone();
-        if leases.facts().is_none() {
-            self.admit(Admission::Unpaused).await?;
+        if let Some(facts) = self.access.backend.leases.facts() {
+            return Ok(facts.clone());
         }
-        leases.facts().cloned().ok_or_else(|| Error::Internal("the backend did not describe itself".into()))
+        self.admit(Admission::Unpaused).await?;
+        // The lease may be from before a reload.
+        let facts = self.line.binding.as_ref().and_then(|(_, tenancy)| tenancy.leases().facts());
+        facts.cloned().ok_or_else(|| Error::Internal("the backend did not describe itself".into()))
     }
 
     /// Calls the backend, once `admit` has given the turn a lease. One that died while it was idle is replaced.
@@ -248,7 +250,10 @@ impl Turn {
     /// Where a failed call has cost the session its state, that is what its client must hear.
     fn with_loss(&mut self, error: Error) -> Error {
         self.notice_loss();
-        self.line.loss.take().unwrap_or(error)
+        match self.line.loss.take() {
+            Some(loss) => Error::Unavailable(format!("{loss}. The statement's own error: {error}")),
+            None => error,
+        }
     }
 
     async fn call_once<T>(

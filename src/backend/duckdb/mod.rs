@@ -26,7 +26,7 @@ use duckdb_neo::error::DuckDBError;
 use host::Host;
 pub use host::Settings;
 use run::Call;
-use seat::{Seat, Seats};
+use seat::Seat;
 use tokio_util::task::TaskTracker;
 
 use super::blocking::{Job, Sink, Threads, Worker};
@@ -34,8 +34,11 @@ use super::metadata::{Facts, Metadata};
 use super::{Connection, Context, Description, Engine, Ingest, Namespace, Outcome, Parameters, Rows};
 use crate::config::{Account, DuckdbConfig, Role};
 use crate::error::{Error, Result};
-use crate::sql::Statement;
+use crate::sql::{Kind, Residue, Statement};
 
+/// Verbs whose effect is in the database or a file, unless they make a temporary object.
+const SHARED_EFFECT: [&str; 8] = ["ALTER", "ATTACH", "CHECKPOINT", "COPY", "CREATE", "DETACH", "DROP", "EXPORT"];
+const SESSION_FUNCTIONS: [&str; 3] = ["setseed", "enable_profiling", "disable_profiling"];
 const DISK_FULL: [&str; 3] = ["No space left on device", "quota exceeded", "File too large"];
 
 pub struct Duckdb {
@@ -97,11 +100,21 @@ impl Duckdb {
 impl Engine for Duckdb {
     async fn connect(&self, _: &Account) -> Result<Box<dyn Connection>> {
         let seat = self.host.connect().await?;
-        Ok(Box::new(DuckdbConnection { seats: seat.seats.clone(), worker: Worker::new(seat, self.threads.clone()) }))
+        Ok(Box::new(DuckdbConnection { seat: seat.clone(), worker: Worker::new(seat, self.threads.clone()) }))
     }
 
     fn is_healthy(&self) -> Option<bool> {
         Some(self.host.is_serving())
+    }
+
+    /// Few of this engine's functions touch their session, so calling an unknown one is no reason to think so.
+    fn may_keep_state(&self, statement: &Statement) -> bool {
+        let is_plain = || {
+            let names = || statement.tokens().filter_map(|token| token.name());
+            (statement.kind != Kind::Other || statement.tokens().next().is_some_and(|verb| verb.is_any(&SHARED_EFFECT)))
+                && !names().any(|name| SESSION_FUNCTIONS.iter().any(|known| name.eq_ignore_ascii_case(known)))
+        };
+        statement.residue == Residue::Certain || (statement.residue == Residue::Possible && !is_plain())
     }
 
     fn embedded(&self) -> Option<&Self> {
@@ -115,7 +128,7 @@ impl Engine for Duckdb {
 
 struct DuckdbConnection {
     worker: Worker<Arc<Seat>>,
-    seats: Arc<Seats>,
+    seat: Arc<Seat>,
 }
 
 impl DuckdbConnection {
@@ -207,10 +220,16 @@ impl Connection for DuckdbConnection {
     }
 
     fn is_lost(&self) -> bool {
-        self.seats.is_closed()
+        self.seat.is_lost()
+    }
+
+    fn was_refused(&self) -> bool {
+        self.seat.has_refused()
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
+        // The worker then has the last reference, and closes the connection on a blocking thread.
+        drop(self.seat);
         self.worker.close().await
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! DuckDB lets go of a file only with its last connection, and those are spread over sessions, leases and threads.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -23,11 +24,12 @@ pub struct Seats {
 
 /// One connection.
 pub struct Seat {
-    pub seats: Arc<Seats>,
+    seats: Arc<Seats>,
     /// Locked for as long as a call runs.
     session: Mutex<Option<Session>>,
     /// Stops that call.
     call: Mutex<Option<Arc<Stop>>>,
+    has_refused: AtomicBool,
 }
 
 impl Seats {
@@ -37,7 +39,8 @@ impl Seats {
     }
 
     pub fn add(self: &Arc<Self>, session: Session) -> Arc<Seat> {
-        let seat = Arc::new(Seat { seats: self.clone(), session: Mutex::new(Some(session)), call: Mutex::default() });
+        let session = Mutex::new(Some(session));
+        let seat = Arc::new(Seat { seats: self.clone(), session, call: Mutex::default(), has_refused: false.into() });
         let mut all = self.all.lock();
         if all.len() == all.capacity() {
             all.retain(|seat| seat.strong_count() > 0);
@@ -70,13 +73,22 @@ impl Seats {
 }
 
 impl Seat {
+    pub fn is_lost(&self) -> bool {
+        self.seats.is_closed()
+    }
+
+    /// Whether a call came too late, and so never began.
+    pub fn has_refused(&self) -> bool {
+        self.has_refused.load(Relaxed)
+    }
+
     /// Makes a call on the connection. It blocks.
     pub fn call<T>(&self, stop: &Arc<Stop>, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
         let (seats, mut slot) = (&self.seats, self.session.lock());
         // Set before the check, so that `close` either finds this call or is seen by it.
         *self.call.lock() = Some(stop.clone());
-        let mut outcome =
-            seats.closed.check().and_then(|()| work(slot.as_ref().expect("only a closed seat has no session")));
+        let admitted = seats.closed.check().inspect_err(|_| self.has_refused.store(true, Relaxed));
+        let mut outcome = admitted.and_then(|()| work(slot.as_ref().expect("only a closed seat has no session")));
         *self.call.lock() = None;
         // An error does not always say that it was fatal, so the engine is asked.
         if let (Err(error), Some(session)) = (&outcome, &*slot)

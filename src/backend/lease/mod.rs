@@ -98,6 +98,13 @@ impl Leases {
         self.facts.get()
     }
 
+    /// So that a transaction's `COMMIT` can be read without asking a backend that may be paused.
+    pub fn inherit_facts(&self, from: &Self) {
+        if let Some(facts) = from.facts() {
+            self.facts.set(facts.clone()).ok();
+        }
+    }
+
     pub fn dialect(&self) -> Option<Dialect> {
         self.dialect.or(self.facts().map(|facts| facts.dialect))
     }
@@ -185,8 +192,8 @@ pub struct Tenancy {
 }
 
 impl Tenancy {
-    pub fn is_of(&self, leases: &Arc<Leases>) -> bool {
-        Arc::ptr_eq(&self.leases, leases)
+    pub fn leases(&self) -> &Arc<Leases> {
+        &self.leases
     }
 
     pub fn try_turn(&self) -> Option<Turn> {
