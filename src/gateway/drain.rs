@@ -12,6 +12,9 @@ use crate::error::Error;
 use crate::session::Ending;
 
 const LOOK_EVERY: Duration = Duration::from_millis(25);
+/// A driver follows a result with a close, and a commit with a new transaction. If that call failed, it would report a
+/// failure of what has succeeded.
+const LAST_CALL: Duration = Duration::from_millis(500);
 const TEARDOWN_DEADLINE: Duration = Duration::from_secs(10);
 const CHECKPOINT_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -55,6 +58,8 @@ impl Gateway {
         };
         if timeout(self.directory().config.limits.drain_timeout.duration(), quiet).await.is_err() {
             tracing::warn!(sessions = busy(), "ending sessions that are still at work (limits.drain_timeout)");
+        } else if self.pool.sessions().iter().any(|session| session.last_active().elapsed() < LAST_CALL) {
+            sleep(LAST_CALL).await;
         }
     }
 

@@ -258,7 +258,7 @@ impl Session {
     }
 
     /// When the session was last in use. That is now while a call is in progress, or a reader waits for rows.
-    fn last_active(&self) -> Instant {
+    pub fn last_active(&self) -> Instant {
         let streams = self.holdings.lock().last_active();
         let state = self.state.lock();
         if state.calls > 0 { Instant::now() } else { state.last_active.max(streams.unwrap_or(state.last_active)) }

@@ -93,3 +93,31 @@ def test_every_method_needs_an_admins_credentials(gateway, methods):
             with fails("PERMISSION_DENIED", "admin"):
                 call(login("ana"))
     gateway.assert_nothing_held()
+
+
+def test_sessions_can_be_filtered_and_limited_and_endings_are_listed(gateway, methods):
+    admin = login("admin")
+    sessions = [gateway.flight(user) for user in ("ana", "bob", "rita")]
+    ana, bob, rita = (session.id() for session in sessions)
+    in_background(sessions[2].table, SLOW)
+    gateway.wait_until_running(rita)
+
+    def ids(**fields):
+        reply = methods["ListSessions"](admin, **fields)
+        return [session.id for session in reply.sessions], reply.matched
+
+    assert ids(limit=2) == ([rita, ana], 3)
+    assert ids(command="sleep", backend="local") == ([ana, bob], 2)
+    assert ids(search="SUM(HASH") == ([rita], 1)
+    assert ids(search=masked(sessions[1].token)) == ([bob], 1)
+    assert ids(backend="other") == ids(disconnected=True) == ([], 0)
+
+    sessions[0].close()
+    sessions[1].close()
+    methods["KillSessions"](admin, id=rita)
+    endings = methods["ListEndings"](admin, limit=2).endings
+    assert [(ending.id, ending.user, ending.reason) for ending in endings] == [
+        (rita, "rita", "killed by admin"),
+        (bob, "bob", "closed by its client"),
+    ]
+    gateway.assert_nothing_held()

@@ -3,10 +3,11 @@
 import signal
 
 import grpc
+import pymysql
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from harness import SLOW, fails, in_background, wait_until
+from harness import SLOW, fails, in_background, password, wait_until
 from operations.support import get, wait_until_queued
 
 MANY = 3_000_000
@@ -80,6 +81,28 @@ def test_under_load_every_write_is_either_acknowledged_or_never_run(start, conne
     assert_exits(gateway)
     assert writer.exception(timeout=20)
     assert start(folder=gateway.folder).flight("ana").value("SELECT count(*) FROM t") == len(acknowledged)
+
+
+def test_a_mysql_client_gets_the_rest_of_its_rows(start):
+    gateway = start(PATIENT | {"listen": {"mysql": "127.0.0.1:0"}})
+    login = {"host": "127.0.0.1", "port": gateway.mysql_port, "user": "ana", "password": password("ana")}
+    with pymysql.connect(**login, autocommit=True, cursorclass=pymysql.cursors.SSCursor) as connection:
+        cursor = connection.cursor()
+        cursor.execute("SELECT repeat('x', 1000) FROM range(30000)")
+        gateway.cli("drain")
+        assert len(cursor.fetchall()) == 30000
+        assert_exits(gateway)
+
+
+def test_the_end_of_a_result_reaches_a_reader_that_is_behind(start):
+    gateway = start(PATIENT)
+    ana = gateway.flight("ana")
+    # The gateway has sent its last row, but the client has not made room for it.
+    stream = ana.get(ana.ticket("FROM range(600000)"))
+    wait_until(lambda: gateway.status()["held"]["statements"] == 0)
+    gateway.cli("drain", "--wait")
+    assert sum(len(chunk.data) for chunk in stream) == 600_000
+    assert_exits(gateway)
 
 
 @pytest.mark.parametrize("limit", ["drain_timeout", "Ctrl-C"])

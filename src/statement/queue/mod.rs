@@ -1,5 +1,8 @@
 //! Limits how many statements run, on each backend and for each user. The rest wait, and users take turns.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -129,10 +132,12 @@ impl Queue {
         }
     }
 
-    /// Counts a result that its reader has let go on. It does not wait, or one slow statement would stall each batch.
+    /// For a result whose reader has gone on. It does not wait, or one slow statement would stall each batch. Nor does
+    /// it take a slot that is not free, or a user's many streams would keep everybody else waiting.
     pub(super) fn resume(&self, access: &Access) -> Place {
-        let claim = Claim::new(access, true);
-        self.0.lock().start(&claim);
+        let (claim, mut state) = (Claim::new(access, true), self.0.lock());
+        let claim = Claim { takes_slot: state.has_room(&claim), ..claim };
+        state.start(&claim);
         Place { state: self.0.clone(), claim, waiter: None }
     }
 
@@ -178,11 +183,12 @@ impl Queue {
 
 impl State {
     fn can_run(&self, claim: &Claim) -> bool {
-        let has_room = || {
-            self.users.get(&claim.user).is_none_or(|load| load.running < claim.user_limit)
-                && self.backends.get(&claim.backend).is_none_or(|running| *running < claim.backend_limit)
-        };
-        !self.paused.contains(&claim.backend) && (!claim.takes_slot || has_room())
+        !self.paused.contains(&claim.backend) && (!claim.takes_slot || self.has_room(claim))
+    }
+
+    fn has_room(&self, claim: &Claim) -> bool {
+        self.users.get(&claim.user).is_none_or(|load| load.running < claim.user_limit)
+            && self.backends.get(&claim.backend).is_none_or(|running| *running < claim.backend_limit)
     }
 
     fn start(&mut self, claim: &Claim) {
