@@ -1,4 +1,4 @@
-"""Real remotes. The servers have `s.numbers` (1 to 3) and `s.endless`, and most a `s.stalled` that gives no row."""
+"""Real remotes. The servers have `s.numbers` (1 to 3) and `s.endless`; two also have `s.stalled`."""
 
 import sqlite3
 from contextlib import closing, contextmanager
@@ -138,7 +138,7 @@ def lake(sail):
 
 @pytest.fixture
 def federate(tmp_path_factory):
-    """`with federate(settings, name=remote)` gives a gateway, and afterwards checks that nothing is held anywhere."""
+    """`with federate(settings, name=remote)` gives a gateway, and then checks that nothing is held."""
     return lambda settings=None, **remotes: federation(tmp_path_factory, remotes, settings)
 
 

@@ -9,6 +9,10 @@ import pytest
 from harness import fails, in_background, password, rows, wait_until
 
 each_remote = pytest.mark.parametrize("far", ["warehouse", "orders", "lake"])
+# This join keeps both of its scans open.
+SIDE_BY_SIDE = """
+    SELECT max(a.i + b.i) FROM remote_query('{}', 'SELECT i FROM s.endless') AS a
+    POSITIONAL JOIN remote_query('{}', 'SELECT * FROM s.endless') AS b"""
 STOPPED = ("CANCELLED", "UNAUTHENTICATED")
 
 
@@ -136,9 +140,7 @@ def test_a_session_that_opens_after_its_statement_has_ended_is_closed(everything
 @pytest.mark.parametrize("tables", [("warehouse", "orders"), ("orders", "warehouse")])
 def test_a_scan_that_cannot_stop_does_not_keep_the_other(everything, ana, warehouse, orders, tables):
     session = ana.id()
-    call = in_background(
-        ana.rows, "SELECT count(*) FROM {}.s.endless a POSITIONAL JOIN {}.s.endless b".format(*tables)
-    )
+    call = in_background(ana.rows, SIDE_BY_SIDE.format(*tables))
     reads(warehouse, "endless")
     reads(orders, "endless")
     with frozen(warehouse):
@@ -170,7 +172,7 @@ def test_one_lease_serves_scans_in_turn_and_too_few_is_an_error(federate, orders
         assert ana.value("SELECT count(*) FROM orders.s.numbers a JOIN orders.s.numbers b USING (i)") == 3
         assert len(ana.rows("(FROM orders.s.endless LIMIT 2) UNION ALL (FROM orders.s.endless LIMIT 2)")) == 4
         with fails("RESOURCE_EXHAUSTED", "backends.orders.max_sessions"):
-            ana.rows("SELECT count(*) FROM orders.s.endless a POSITIONAL JOIN orders.s.endless b")
+            ana.rows(SIDE_BY_SIDE.format("orders", "orders"))
 
 
 def test_a_paused_backend_makes_a_scan_wait(everything, ana, orders):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-# Each column's type in DuckDB, PostgreSQL, Spark and SQLite, and its values. None: the engine has no such type.
+# Each column's type in DuckDB, PostgreSQL, Spark and SQLite, and its values. None leaves it out.
 COLUMNS = {
     "n": (["BIGINT"] * 4, ["0", "-1", "7", "9007199254740993", "-9223372036854775807"]),
     "f": (

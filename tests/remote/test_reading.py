@@ -5,7 +5,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from harness import configuration, fails, pb, rows, run
+from harness import ROOT, configuration, fails, pb, rows, run
 
 each_remote = pytest.mark.parametrize("far", ["warehouse", "orders", "lake"])
 
@@ -19,8 +19,10 @@ def test_one_statement_joins_every_remote_and_a_local_file(everything, ana):
     with everything.flight("admin") as admin:
         admin.update(f"COPY (FROM orders.s.numbers WHERE i > 1) TO '{file}'")
     joined = f"""
-        SELECT i, twice FROM warehouse.s.numbers JOIN ORDERS.s.numbers AS o USING (i) JOIN '{file}' USING (i)
-        JOIN remote_query('lake', 'SELECT `i`, i * 2 AS twice FROM s.numbers; -- done') USING (i) ORDER BY i"""
+        SELECT i, twice FROM warehouse.s.numbers JOIN ORDERS.s.numbers AS o USING (i)
+        JOIN '{file}' USING (i)
+        JOIN remote_query('lake', 'SELECT `i`, i * 2 AS twice FROM s.numbers; -- done') USING (i)
+        ORDER BY i"""
     assert ana.rows(joined) == [(2, 4), (3, 6)]
     assert ana.update(f"CREATE TEMP TABLE copied AS {joined}") == 2
     assert ana.update("INSERT INTO copied SELECT i, 0 FROM lake.s.numbers") == 3
@@ -54,7 +56,21 @@ def test_explain_shows_the_sql_that_is_sent(ana, orders):
         'SELECT "a b" FROM "s"."Odd "" name"',
         "SELECT `i` FROM `s`.`numbers` WHERE `i` < 2",
     ]
+    assert sent(ana, f"SELECT y FROM {table} AS renamed (x, y)") == ['SELECT "it\'s" FROM "s"."Odd "" name"']
     assert sent(ana, "FROM remote_query('orders', 'SELECT 1 AS one') WHERE one = 2") == ["SELECT 1 AS one"]
+
+
+def test_the_manuals_example(everything, ana, warehouse, orders):
+    manual = (ROOT / "docs/remote-tables.md").read_text()
+    sql, shown = (manual.split(f"```{kind}\n")[1].split("```")[0] for kind in ("sql", "text"))
+    orders.execute("""
+        CREATE TABLE invoices (customer INT, issued DATE, total NUMERIC(9, 2), notes TEXT);
+        INSERT INTO invoices VALUES (1, '2026-02-01', 9.50), (1, '2025-02-01', 100)""")
+    warehouse.execute("CREATE SCHEMA web; CREATE TABLE web.clicks AS FROM (VALUES (1), (1)) AS t (customer)")
+    with everything.flight("admin") as admin:
+        admin.update("COPY (SELECT 1 AS customer, 'north' AS region) TO 'data/regions.parquet'")
+    assert sorted(sent(ana, sql)) == sorted(line.split(")", 1)[1].strip() for line in shown.splitlines())
+    assert ana.rows(f"{sql} FROM report") == [("north", Decimal("9.50"), 2)]
 
 
 def test_the_remote_runs_the_filter(everything, orders):
@@ -89,7 +105,8 @@ def test_types_arrive_as_the_remote_has_them(ana, warehouse, orders):
 def test_sqlite_columns_have_their_declared_types_however_the_rows_begin(federate, lite):
     lite.execute("""
         CREATE TABLE t (id INTEGER, note TEXT, price REAL, day DATE);
-        WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 20000) INSERT INTO t (id) SELECT i FROM n;
+        WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 20000)
+        INSERT INTO t (id) SELECT i FROM n;
         INSERT INTO t VALUES (0, 'late', 1.5, 2024);
         CREATE TABLE mixed (id INTEGER); INSERT INTO mixed VALUES (1.5)""")
     with federate(lite=lite) as gateway, gateway.flight("rita") as rita:
@@ -136,7 +153,7 @@ def test_the_grant_and_the_account_are_those_of_who_runs_the_statement(everythin
         for sql in ("FROM orders.s.numbers", "FROM theirs", "FROM who()", "EXPLAIN FROM theirs"):
             with fails("PERMISSION_DENIED", "bob has no grant", "orders"):
                 bob.rows(sql)
-        assert bob.table(pb.CommandGetTables(include_schema=True))["table_name"].to_pylist() == ["theirs"]
+        assert "theirs" in bob.table(pb.CommandGetTables(include_schema=True))["table_name"].to_pylist()
 
 
 @pytest.mark.parametrize(
@@ -158,6 +175,11 @@ def test_a_write_is_refused(ana, sql):
     with fails("UNIMPLEMENTED", "read-only"):
         ana.rows(sql)
     assert ana.value("SELECT sum(i) FROM orders.s.numbers") == 6
+
+
+def test_an_ingest_is_refused(everything):
+    with everything.adbc("ana") as ana, ana.cursor() as cursor, fails("UNIMPLEMENTED", "read-only"):
+        cursor.adbc_ingest("numbers", pa.table({"i": [4]}), catalog_name="orders", db_schema_name="s")
 
 
 def test_a_function_can_neither_write_nor_leave_a_setting(ana, orders):

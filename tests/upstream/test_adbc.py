@@ -198,6 +198,18 @@ def test_sqlite_does_not_go_on_after_it_has_rolled_back_by_itself(start, tmp_pat
     gateway.assert_nothing_held()
 
 
+def test_a_write_that_sqlite_cannot_cancel_is_undone(start, tmp_path):
+    gateway = start(serving(sqlite(tmp_path)))
+    numbers = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 3000000)"
+    with gateway.flight("ana") as ana:
+        ana.update("CREATE TABLE t (id INT); SET query_timeout = 0.05")
+        with fails("DEADLINE_EXCEEDED"):
+            ana.update(f"INSERT INTO t {numbers} SELECT max(i) FROM n")
+    gateway.assert_engine_stops(timeout=30)
+    assert ids(gateway) == []
+    gateway.assert_nothing_held()
+
+
 def test_only_an_admin_reaches_other_files_through_sqlite(start, tmp_path):
     gateway = start(serving(sqlite(tmp_path)))
     statements = [f"VACUUM INTO '{tmp_path}/copy.db'", f"ATTACH '{tmp_path}/copy.db' AS other"]

@@ -54,6 +54,17 @@ def test_values_arrive_exactly(serve, postgres):
     assert postgres.rows("SELECT * FROM v") == []
 
 
+def test_jdbc_binds_by_the_declared_types_and_browses(serve, postgres, drivers):
+    postgres.execute("CREATE TABLE v (id INT PRIMARY KEY, price NUMERIC(5, 2), name TEXT)")
+    gateway = serve()
+    jdbc = drivers.connect("JDBC", gateway)
+    assert jdbc.executemany("INSERT INTO v VALUES ($1, $2, $3)", [(1, "1.25", "a"), (2, "2.25", "b")]) == 2
+    assert jdbc.query("SELECT id, price, name FROM v WHERE price > $1", ("2",)) == [(2, "2.25", "b")]
+    columns = jdbc.java.getMetaData().getColumns(None, "public", "v", None).records()
+    assert [column["COLUMN_NAME"] for column in columns] == ["id", "price", "name"]
+    gateway.cli("kill", "--user", "ana")
+
+
 def test_ingest_casts_to_the_columns_of_the_table(serve, postgres):
     postgres.execute("CREATE TABLE v (real FLOAT8, small INT2, exact NUMERIC, day DATE)")
     with serve().adbc("ana") as ana, ana.cursor() as cursor:

@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
-use duckdb_neo::ToValue;
 use duckdb_neo::bind_arguments::BindArgument;
 use duckdb_neo::connection::{Connection, Context};
 use duckdb_neo::qualified_name::QualifiedName;
@@ -24,6 +23,7 @@ pub use statement::{Prepared, read_only};
 use super::scan::{self, Batches, Scope, Source};
 use crate::backend::remote::{Filter, Remotes, Table};
 use crate::error::{Error, Result};
+use crate::sql::Dialect;
 
 const TABLE_FUNCTION: &str = "remote_table";
 const QUERY_FUNCTION: &str = "remote_query";
@@ -49,21 +49,16 @@ pub fn resolve_names(connection: &Connection) -> Result<()> {
 struct Names;
 
 impl ReplacementScanCallbacks for Names {
-    fn scan(&self, context: &Context, name: &QualifiedName, replacement: ReplacementHandle) -> duckdb_neo::Result<()> {
+    fn scan(&self, _: &Context, name: &QualifiedName, replacement: ReplacementHandle) -> duckdb_neo::Result<()> {
         let parts = name.parts()?;
         let remotes = Scope::current().and_then(|scope| scope.context.remotes.clone());
         if parts.len() != NAME_PARTS.len() || !remotes.is_some_and(|remotes| remotes.has(&parts[0])) {
             return Ok(());
         }
-        replacement.set_reference(ReplacementType::Table(QualifiedName::from_parts(&[
-            "system",
-            "main",
-            TABLE_FUNCTION,
-        ])?))?;
-        NAME_PARTS
-            .iter()
-            .zip(parts)
-            .try_for_each(|(key, part)| replacement.add_parameter_with_name(key, part.value(context)?))
+        let argument = |(key, part): (&&str, &String)| format!("\"{key}\" := {}", Dialect::Duckdb.quote_text(part));
+        let arguments = NAME_PARTS.iter().zip(&parts).map(argument).collect::<Vec<_>>().join(", ");
+        // As a subquery, so that the plan keeps the columns' own names whatever the statement calls them.
+        replacement.set_reference(ReplacementType::Subquery(format!("FROM system.main.{TABLE_FUNCTION}({arguments})")))
     }
 }
 
