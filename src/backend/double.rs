@@ -1,6 +1,7 @@
 //! An engine that waits on tokio's clock alone, for tests that pause it, and that counts its sessions.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use arrow_array::{Int64Array, RecordBatch};
@@ -13,21 +14,29 @@ use crate::error::{Error, Result};
 use crate::gauge::{Gauge, Share};
 use crate::sql::Statement;
 
-/// A login takes `LOGIN`. A statement takes as many seconds as the last number in it.
+/// A login takes `LOGIN`, and a close twice that. A statement takes as many seconds as the last number in it.
 #[derive(Default)]
 pub struct Double {
     pub sessions: Gauge,
+    /// The most sessions that were open at once.
+    pub peak: AtomicUsize,
 }
 
 pub const LOGIN: Duration = Duration::from_millis(100);
 
-struct Session(#[expect(dead_code, reason = "held until dropped")] Share);
+struct Session {
+    /// Shown as its catalog, so that a test can tell sessions apart.
+    id: u64,
+    _open: Share,
+}
 
 #[async_trait]
 impl Engine for Double {
     async fn connect(&self, _: &Account) -> Result<Box<dyn Connection>> {
         tokio::time::sleep(LOGIN).await;
-        Ok(Box::new(Session(self.sessions.add(1))))
+        let session = Session { id: rand::random(), _open: self.sessions.add(1) };
+        self.peak.fetch_max(self.sessions.get(), Relaxed);
+        Ok(Box::new(session))
     }
 }
 
@@ -82,10 +91,11 @@ impl Connection for Session {
     }
 
     async fn namespace(&mut self, _: &Context) -> Result<Namespace> {
-        left_out()
+        Ok(Namespace { catalog: Some(self.id.to_string()), schema: None })
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
+        tokio::time::sleep(2 * LOGIN).await;
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod check;
 mod client;
 mod operate;
 mod output;
@@ -16,8 +17,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
-
-use crate::config::Config;
 
 /// An Arrow Flight SQL gateway with sessions, quotas and kill.
 #[derive(Parser)]
@@ -46,7 +45,7 @@ enum Command {
     /// Manage users and their API keys
     User(user::User),
     /// Test the configuration file
-    Check(ConfigPath),
+    Check(check::Check),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -101,15 +100,7 @@ impl Command {
             Self::Usage(command) => command.run().await,
             Self::Operate(command) => command.run().await,
             Self::User(command) => command.run().await,
-            Self::Check(ConfigPath { config: file }) => {
-                let config = Config::load(&file)?;
-                output::line(format!(
-                    "{} is valid. Backends: {}. Users: {}.",
-                    file.display(),
-                    config.backends.len(),
-                    config.users.len()
-                ))
-            }
+            Self::Check(command) => command.run().await,
         }
     }
 }

@@ -159,6 +159,14 @@ impl Config {
         changed.into_iter().flatten().collect()
     }
 
+    /// Whether some user is served by that account of `backend`.
+    pub fn is_used(&self, backend: &str, account: &Account) -> bool {
+        self.users.iter().any(|(name, user)| {
+            let role = self.grants(user).into_iter().find(|(granted, _)| granted == backend);
+            role.is_some_and(|(_, role)| self.backends[backend].account(backend, name, role) == Ok(account))
+        })
+    }
+
     /// Checks what no single value shows.
     fn validate(&self) -> anyhow::Result<()> {
         let Listen { flight, admin, mysql, allow_plaintext, .. } = self.listen;

@@ -27,8 +27,7 @@ impl Gateway {
             }
             leases.keep_idle();
             // The service account has spares if it serves some user. Other accounts get theirs once they have been used.
-            let mut accesses = directory.users.values().filter_map(|user| directory.access(user, Some(name)).ok());
-            if accesses.any(|access| access.grant().is_ok_and(|(_, account)| *account == config.account)) {
+            if directory.config.is_used(name, &config.account) {
                 leases.add_spares(&config.account);
             }
         }

@@ -115,9 +115,9 @@ impl Relay {
         let views = self.table(&format!("SHOW VIEWS FROM {schema}")).await?;
         let views = texts(&views, views.schema().index_of("viewName").unwrap_or(0))?;
         let tables = self.table(&format!("SHOW TABLES FROM {schema}")).await?;
-        let tables = texts(&tables, 1)?.into_iter().zip(texts(&tables, 2)?);
+        let tables = texts(&tables, 1)?.into_iter().zip(texts(&tables, 0)?);
         // Temporary views are listed with every schema, and belong to none.
-        let lasting = tables.filter(|(_, is_temporary)| is_temporary == "false");
+        let lasting = tables.filter(|(_, schema)| !schema.is_empty());
         Ok(lasting.map(|(name, _)| (name.clone(), kind(views.contains(&name)))).collect())
     }
 

@@ -7,6 +7,8 @@
 mod idle;
 mod open;
 mod spares;
+#[cfg(test)]
+mod tests;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
