@@ -20,7 +20,7 @@ BIOME := npx --yes @biomejs/biome@2.6.12
 # The file of a jar that tests/clients/jdbc.py names, fetched if need be.
 jar = "$$(PYTHONPATH=tests $(VENV)/bin/python -c 'from clients import jdbc; print(jdbc.jar(jdbc.$(1)))')"
 
-.PHONY: run build test bench lint dist test-install
+.PHONY: run build test test-cluster bench lint dist test-install
 
 run: build
 	target/release/flightgate serve --demo
@@ -31,6 +31,12 @@ build:
 test: build $(TOOLS)
 	cargo test $(CARGO_FLAGS)
 	$(VENV)/bin/pytest
+
+# TPC-H through the gateway on Spark. It needs Java and 8 GB of memory, and is not part of CI.
+test-cluster: build $(TOOLS)
+	$(PYTHON) -m venv target/spark-venv
+	target/spark-venv/bin/pip install --quiet --disable-pip-version-check --requirement tests/cluster/requirements.txt
+	$(VENV)/bin/pytest tests/cluster/tpch.py
 
 # BENCH takes the options of benches/run.py, as in `make bench BENCH="streams --peer grpc://…"`.
 bench: build $(TOOLS)

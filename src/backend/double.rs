@@ -14,12 +14,13 @@ use crate::error::{Error, Result};
 use crate::gauge::{Gauge, Share};
 use crate::sql::Statement;
 
-/// A login takes `LOGIN`, and a close twice that. A statement takes as many seconds as the last number in it.
+/// A login takes `LOGIN`. A statement takes as many seconds as the last number in it.
 #[derive(Default)]
 pub struct Double {
     pub sessions: Gauge,
     /// The most sessions that were open at once.
     pub peak: AtomicUsize,
+    pub close_takes: Duration,
 }
 
 pub const LOGIN: Duration = Duration::from_millis(100);
@@ -27,6 +28,7 @@ pub const LOGIN: Duration = Duration::from_millis(100);
 struct Session {
     /// Shown as its catalog, so that a test can tell sessions apart.
     id: u64,
+    close_takes: Duration,
     _open: Share,
 }
 
@@ -34,7 +36,7 @@ struct Session {
 impl Engine for Double {
     async fn connect(&self, _: &Account) -> Result<Box<dyn Connection>> {
         tokio::time::sleep(LOGIN).await;
-        let session = Session { id: rand::random(), _open: self.sessions.add(1) };
+        let session = Session { id: rand::random(), close_takes: self.close_takes, _open: self.sessions.add(1) };
         self.peak.fetch_max(self.sessions.get(), Relaxed);
         Ok(Box::new(session))
     }
@@ -95,7 +97,7 @@ impl Connection for Session {
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
-        tokio::time::sleep(2 * LOGIN).await;
+        tokio::time::sleep(self.close_takes).await;
         Ok(())
     }
 }

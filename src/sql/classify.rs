@@ -108,6 +108,17 @@ fn residue(tokens: &[Token], kind: &Kind) -> Residue {
     let is_plain = *kind != Kind::Other || (at(tokens, 0, DEFINITIONS) && !at(tokens, 1, &["SESSION"]));
     // `@` is a MySQL user variable.
     let is_harmless = !tokens.iter().any(|token| token.is("@"))
-        && shapes::calls(tokens).all(|index| tokens[index].name().is_some_and(|name| harmless::contains(&name)));
+        && shapes::calls(tokens)
+            .all(|index| is_alias(tokens, index) || tokens[index].name().is_some_and(|name| harmless::contains(&name)));
     if is_plain && is_harmless { Residue::None } else { Residue::Possible }
+}
+
+/// Matches the `t (a)` of `FROM range(3) t (a)`. Only a few keywords let a call follow a parenthesis.
+fn is_alias(tokens: &[Token], name: usize) -> bool {
+    let mut depth = 0;
+    let open = tokens[..name].iter().rposition(|token| {
+        depth += i32::from(token.is(")")) - i32::from(token.is("("));
+        depth == 0
+    });
+    open.is_some_and(|open| open > 0 && open + 1 < name && !at(tokens, open - 1, &["ON", "OPERATOR", "TOP"]))
 }

@@ -62,6 +62,8 @@ fn what_is_not_known_to_be_harmless_leaves_a_residue() {
         ("CREATE TABLE t (a DECIMAL(9, 2), temp INT, PRIMARY KEY (a))", Residue::None),
         ("SELECT set_config('a', 'b', false)", Residue::Possible),
         ("SELECT pg_catalog.\"pg_advisory_lock\"(1)", Residue::Possible),
+        ("SELECT * FROM range(3) r(i), (VALUES (1), (abs(2))) v(j)", Residue::None),
+        ("SELECT DISTINCT ON (a) pg_advisory_lock(a) FROM t", Residue::Possible),
         ("LISTEN news", Residue::Possible),
         ("create or replace temp view v as select 1", Residue::Certain),
         ("CREATE TABLE pg_temp.t (a INT)", Residue::Certain),

@@ -1,5 +1,6 @@
 """Leases, with a second gateway as the upstream."""
 
+import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 
@@ -15,7 +16,9 @@ from harness.gateway import merge
 @pytest.fixture(scope="module")
 def upstream(shared_gateway):
     with shared_gateway.flight("admin") as admin:
-        admin.update("CREATE SCHEMA a; CREATE SCHEMA b; CREATE TABLE a.t AS SELECT 'a'; CREATE TABLE b.t AS SELECT 'b'")
+        admin.update(
+            "CREATE SCHEMA a; CREATE SCHEMA b; CREATE TABLE a.t AS SELECT 'a'; CREATE TABLE b.t AS SELECT 'b'"
+        )
     return shared_gateway
 
 
@@ -245,11 +248,9 @@ def test_passthrough_opens_the_clients_own_session_at_its_handshake(upstream, re
 
 
 def test_a_token_gives_each_lease_a_session_of_its_own(start):
-    upstream = start()
-    key = upstream.cli("user", "key", "ana").stdout.split()
-    upstream.stop()
-    upstream = start(folder=upstream.folder, args=[])
-    token = max(key, key=len)
+    token = "fgk_" + "A" * 26
+    key = {"name": "relay", "sha256": hashlib.sha256(token.encode()).hexdigest()}
+    upstream = start({"users": {"ana": {"keys": [key]}}})
     gateway = start(relay_to(upstream, token=token, username=None, password=None, spare_sessions=4))
     sessions = [gateway.flight("ana") for _ in range(4)]
     for number, session in enumerate(sessions):
@@ -266,6 +267,9 @@ def test_native_types_follow_the_client_across_a_shared_lease(relay):
     for _ in range(2):
         assert native.table("SELECT 1::UINTEGER").schema.types == [pa.uint32()]
         assert portable.table("SELECT 1::UINTEGER").schema.types == [pa.int64()]
+    moods = native.table("SELECT (['sad', 'glad'][i % 2 + 1])::ENUM('glad', 'sad') FROM range(100000) t(i)")
+    assert pa.types.is_dictionary(moods.schema.types[0])
+    assert moods.column(0).to_pylist() == ["sad", "glad"] * 50000
 
 
 def test_an_ingest_that_is_cut_off_leaves_no_rows_upstream(upstream, relay):

@@ -31,14 +31,21 @@ def sail(tmp_path_factory):
     with subprocess.Popen(command, cwd=tmp_path_factory.mktemp("sail"), env=os.environ | CLUSTER) as process:
         try:
             wait_until(lambda: psutil.Process(process.pid).net_connections(), timeout=60)
-            yield {"kind": "flight", "urls": [f"grpc://127.0.0.1:{port}"], "path": None, "allowed_paths": None}
+            yield {
+                "kind": "flight",
+                "urls": [f"grpc://127.0.0.1:{port}"],
+                "path": None,
+                "allowed_paths": None,
+            }
         finally:
             process.kill()
 
 
 @pytest.fixture(scope="module")
 def gateway(sail, tmp_path_factory):
-    gateway = Gateway(tmp_path_factory.mktemp("relay"), {"backends": {"local": sail}, "users": {"rita": None}})
+    gateway = Gateway(
+        tmp_path_factory.mktemp("relay"), {"backends": {"local": sail}, "users": {"rita": None}}
+    )
     try:
         with gateway.flight("ana") as ana:
             ana.update(f"""
@@ -83,7 +90,10 @@ def test_metadata_is_filled_by_sql(ana):
     assert ana.rows(pb.CommandGetCatalogs()) == [("sail",), ("system",)]
     assert ana.rows(pb.CommandGetDbSchemas(catalog="sail")) == [("sail", "default"), ("sail", "shop")]
     tables = ana.rows(pb.CommandGetTables(db_schema_filter_pattern="sh_p", include_schema=True))
-    assert [table[:4] for table in tables] == [("sail", "shop", "item", "TABLE"), ("sail", "shop", "named", "VIEW")]
+    assert [table[:4] for table in tables] == [
+        ("sail", "shop", "item", "TABLE"),
+        ("sail", "shop", "named", "VIEW"),
+    ]
     assert pa.ipc.read_schema(pa.py_buffer(tables[0][4])).types == [pa.int32(), pa.string()]
     assert ana.rows(pb.CommandGetPrimaryKeys(table="item")) == []
 

@@ -108,7 +108,10 @@ class Warehouse(flight.FlightServerBase):
 
     def config(self, **settings):
         backend = {"kind": "flight", "urls": [f"{self.scheme}://127.0.0.1:{self.port}"], **LOGIN, **settings}
-        return {"backends": {"local": backend | {"path": None, "allowed_paths": None}}, "users": {"rita": None}}
+        return {
+            "backends": {"local": backend | {"path": None, "allowed_paths": None}},
+            "users": {"rita": None},
+        }
 
     def worker_of(self, part):
         return [f"grpc+tcp://127.0.0.1:{self.workers[part % len(self.workers)].port}"]
@@ -174,11 +177,10 @@ class Warehouse(flight.FlightServerBase):
         self.drop_results(token)
         self.ran.append(sql)
         try:
-            table = self.sessions[token].execute(SHOW.get(sql, sql)).to_arrow_table()
+            result = self.sessions[token].sql(SHOW.get(sql, sql))
+            table = pa.table({"StatusResult": ["0"]}) if result is None else result.to_arrow_table()
         except duckdb.Error as error:
             raise flight.FlightInternalError(f"{error} [token={token}] [be={INTERNAL_ADDRESS}]") from None
-        if not sql.startswith(("SELECT", "SHOW")):
-            table = pa.table({"StatusResult": ["0"]})
         step = max(1, -(-table.num_rows // len(self.workers)))
         parts = {part: table.slice(part * step, step) for part in range(len(self.workers))}
         self.queries[query := secrets.token_hex(8)] = Query(token, parts)

@@ -16,18 +16,6 @@ use crate::backend::metadata::{Facts, Reported};
 use crate::error::{Error, Result};
 use crate::sql::Dialect;
 
-/// Words in a server's name or version that tell its dialect.
-const DIALECTS: &[(&str, Dialect)] = &[
-    ("duckdb", Dialect::Duckdb),
-    ("gizmosql", Dialect::Duckdb),
-    ("sqlite", Dialect::Sqlite),
-    ("postgres", Dialect::Postgres),
-    ("doris", Dialect::Mysql),
-    ("starrocks", Dialect::Mysql),
-    ("mysql", Dialect::Mysql),
-    ("spark", Dialect::Spark),
-];
-
 /// These prepare with a made-up schema and take no parameters. Doris reports success for an update that it never runs.
 const QUERIES_ONLY: &[&str] = &["doris", "starrocks"];
 
@@ -47,7 +35,7 @@ impl Survey {
         let name = text(SqlInfo::FlightSqlServerName).unwrap_or_else(|| session.cluster.name.clone());
         let version = text(SqlInfo::FlightSqlServerVersion).unwrap_or_default();
         let identity = format!("{} {version}", text(SqlInfo::FlightSqlServerName).unwrap_or_default()).to_lowercase();
-        let named = DIALECTS.iter().find(|(word, _)| identity.contains(word)).map(|(_, dialect)| *dialect);
+        let named = Some(Dialect::of_product(&identity)).filter(|dialect| *dialect != Dialect::Unknown);
         let dialect = match session.cluster.dialect.or(named) {
             Some(dialect) => dialect,
             None => guess_dialect(session).await?,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use futures::FutureExt;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
@@ -70,15 +70,17 @@ impl Leases {
         place: OwnedSemaphorePermit,
     ) -> Result<Open> {
         let (leases, login) = (self.clone(), login.clone());
-        // In a task of its own: if the caller leaves, a session that arrives late is still dropped, and so closed.
-        let opening = self.tasks.spawn(async move {
+        let opening = async move {
             let connection = leases.connect(&login).await?;
             let parts = Some((connection, place));
             let mut open = Open { parts, account, namespace: Namespace::default(), tasks: leases.tasks.clone() };
             leases.in_time(leases.start_session(open.connection())).await?;
             Ok(open)
-        });
-        opening.await?
+        };
+        // If the caller leaves, a session that arrives late is dropped inside this task, so shutdown waits for its close.
+        let (send, opened) = oneshot::channel();
+        self.tasks.spawn(opening.map(|open| drop(send.send(open))));
+        opened.await.map_err(|_| Error::Internal("a login failed inside the gateway; its log has the cause".into()))?
     }
 
     async fn connect(&self, login: &Account) -> Result<Box<dyn Connection>> {

@@ -63,7 +63,8 @@ async fn client(tenancy: Tenancy, steps: Vec<Step>, history: &Mutex<History>) {
 
 async fn run(settings: String, max_sessions: usize, clients: Vec<Vec<Step>>) {
     let text = format!("[backends.b]\nkind = 'flight'\nurls = ['grpc://never.invalid:1']\n{settings}");
-    let (config, engine) = (&Config::parse(&text, None).unwrap().backends["b"], Arc::new(Double::default()));
+    let config = &Config::parse(&text, None).unwrap().backends["b"];
+    let engine = Arc::new(Double { close_takes: Duration::from_millis(200), ..Double::default() });
     let (held, tasks, history) = (Gauge::default(), TaskTracker::new(), Mutex::default());
     let leases = Leases::new("b", config, engine.clone(), held.clone(), tasks.clone());
     let tenancy = |session: u128| leases.tenancy(session % 3, session, &config.account);
