@@ -20,7 +20,7 @@ BIOME := npx --yes @biomejs/biome@2.6.12
 # The file of a jar that tests/clients/jdbc.py names, fetched if need be.
 jar = "$$(PYTHONPATH=tests $(VENV)/bin/python -c 'from clients import jdbc; print(jdbc.jar(jdbc.$(1)))')"
 
-.PHONY: run build test test-cluster bench lint dist test-install
+.PHONY: run build test test-cluster bench lint soak fuzz dist test-install
 
 run: build
 	target/release/flightgate serve --demo
@@ -47,6 +47,7 @@ bench: build $(TOOLS)
 
 lint: $(TOOLS)
 	cargo fmt --check
+	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
@@ -57,6 +58,19 @@ lint: $(TOOLS)
 	! gofmt -d $(GO_MODULE) | grep .
 	go vet -C $(GO_MODULE) ./...
 	$(BIOME) ci --error-on-warnings
+
+# The chaos test, for 30 minutes.
+soak: build $(TOOLS)
+	CHAOS_SECONDS=1800 $(VENV)/bin/pytest -rP --show-capture=stdout tests/reliability/test_chaos.py
+
+# Five minutes for each parser. It needs `cargo install --locked cargo-fuzz`.
+fuzz:
+	cp Cargo.lock fuzz/
+	for target in $$(cargo fuzz list); do \
+		LD_LIBRARY_PATH="$${DUCKDB_LIB_DIR:-$$(echo "$${XDG_CACHE_HOME:-$$HOME/.cache}"/flightgate/duckdb-*)}" \
+		cargo fuzz run --dev --sanitizer none --target-dir target/fuzz $$target -- \
+			-max_total_time=300 -max_len=256 -dict=fuzz/words.dict || exit; \
+	done
 
 dist: build
 	deploy/archive.sh target/release/flightgate target/dist

@@ -14,7 +14,8 @@ use crate::error::{Error, Result};
 use crate::gauge::{Gauge, Share};
 use crate::sql::Statement;
 
-/// A login takes `LOGIN`. A statement takes as many seconds as the last number in it.
+/// A login takes `LOGIN`. A statement takes as many seconds as the last number in it. One that has the word
+/// `panic` panics, or with `later`, its rows do. After one with `stuck`, closing the session takes an hour.
 #[derive(Default)]
 pub struct Double {
     pub sessions: Gauge,
@@ -58,6 +59,12 @@ impl Connection for Session {
 
     async fn execute(&mut self, statement: &Arc<Statement>, _: Parameters, _: &Context) -> Result<Outcome> {
         let seconds = statement.tokens().filter_map(|token| token.text.parse().ok()).last().unwrap_or(0);
+        let says = |word| statement.tokens().any(|token| token.is(word));
+        let panics_later = says("later");
+        assert!(panics_later || !says("panic"), "as asked");
+        if says("stuck") {
+            self.close_takes = Duration::from_secs(3600);
+        }
         let wait = tokio::time::sleep(Duration::from_secs(seconds));
         if !statement.returns_rows {
             wait.await;
@@ -65,8 +72,9 @@ impl Connection for Session {
         }
         let batch = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![1])) as _)])?;
         let schema = batch.schema();
-        let batches = futures::stream::once(async {
+        let batches = futures::stream::once(async move {
             wait.await;
+            assert!(!panics_later, "as asked");
             Ok(super::Batch::Decoded(batch))
         });
         Ok(Outcome::Rows(Rows { schema, batches: Box::pin(batches) }))

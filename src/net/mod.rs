@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 pub use gather::Gather;
 pub use lobby::{Lobby, Peer};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
@@ -19,6 +20,8 @@ use crate::config::Limits;
 use crate::gateway::Gateway;
 
 const WARN_EVERY: Duration = Duration::from_secs(60);
+pub const PROBE_EVERY: Duration = Duration::from_secs(15);
+pub const PROBES: u32 = 3;
 
 pub struct Listener {
     socket: TcpListener,
@@ -54,7 +57,7 @@ impl Listener {
             };
             match accepted {
                 Ok((stream, from)) => {
-                    stream.set_nodelay(true).ok();
+                    tune(&stream).ok();
                     let from = SocketAddr::new(from.ip().to_canonical(), from.port());
                     let peer = Arc::new(lobby.enter(from, &gateway.directory().config.limits, &gateway.phases.closing));
                     connections.spawn(while_welcome(peer.clone(), Box::pin(connection(stream, peer))));
@@ -73,6 +76,13 @@ impl Listener {
         drop(self.socket);
         while connections.join_next().await.is_some() {}
     }
+}
+
+/// Sends small messages at once, and probes a quiet peer, so that one that has vanished is found.
+pub fn tune(stream: &TcpStream) -> std::io::Result<()> {
+    let probes = TcpKeepalive::new().with_time(PROBE_EVERY).with_interval(PROBE_EVERY).with_retries(PROBES);
+    SockRef::from(stream).set_tcp_keepalive(&probes)?;
+    stream.set_nodelay(true)
 }
 
 async fn while_welcome(peer: Arc<Peer>, connection: impl Future<Output = ()>) {

@@ -108,6 +108,31 @@ async fn a_backend_session_that_arrives_after_teardown_is_closed_at_once() {
     bench.assert_nothing_held().await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_panic_fails_its_call_alone_and_releases_what_it_held() {
+    let (bench, link) = (Bench::new("max_user_running = 1"), Link::default());
+    let session = bench.log_in("ana", Protocol::Flight, &link).await.unwrap();
+    for sql in ["INSERT panic", "SELECT panic", "SELECT panic later", "SELECT panic later; SELECT 0"] {
+        assert!(matches!(run(session.clone(), sql.into(), true).await, Err(Error::Internal(_))), "{sql}");
+        assert_eq!((bench.gateway.held.leases.get(), bench.gateway.held.result_memory.get()), (0, 0));
+        run(session.clone(), "SELECT 0".into(), true).await.unwrap();
+    }
+    bench.assert_nothing_held().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_teardown_step_that_hangs_has_a_deadline_and_keeps_no_slot() {
+    let (bench, link) = (Bench::new("max_user_connections = 1"), Link::default());
+    let session = bench.log_in("ana", Protocol::Flight, &link).await.unwrap();
+    run(session.clone(), "BEGIN; INSERT stuck".into(), true).await.unwrap();
+    session.end(Ending::Closed);
+    bench.log_in("ana", Protocol::Flight, &link).await.unwrap();
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(bench.backend_sessions.get(), 1);
+    sleep(Duration::from_secs(10)).await;
+    bench.assert_nothing_held().await;
+}
+
 #[derive(Clone, Debug)]
 enum Event {
     Open {

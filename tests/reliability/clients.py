@@ -24,7 +24,7 @@ STATUSES = {
     "UNAUTHENTICATED",
     "UNAVAILABLE",
 }
-MYSQL_CODES = {1094, 1153, 1203, 1226, 1317, 2006, 2013, 3024}
+MYSQL_CODES = {1094, 1153, 1203, 1226, 1317, 1927, 2006, 2013, 3024}
 WORDS = ("unavailable", "was lost", "are gone", "is aborted", "database is locked")
 
 

@@ -12,7 +12,6 @@ import sqlite3
 import statistics
 import time
 import urllib.request
-from pathlib import Path
 
 import psutil
 import pytest
@@ -131,18 +130,16 @@ class World:
             )
 
     def look(self):
-        for page in ("metrics", "", "console/state"):
-            headers = {"Authorization": basic("admin", password("admin"))}
-            with urllib.request.urlopen(
-                urllib.request.Request(f"{self.gateway.admin_url}/{page}", headers=headers)
-            ) as reply:
+        headers = {"Authorization": basic("admin", password("admin")), "Content-Type": "application/json"}
+        for page, body in [("metrics", None), ("", None), ("console/overview", b"{}")]:
+            request = urllib.request.Request(f"{self.gateway.admin_url}/{page}", body, headers)
+            with urllib.request.urlopen(request) as reply:
                 self.book.shown.add(reply.read().decode())
 
     def restart_upstream(self):
         old = self.upstreams[-1]
         old.close()
-        logs = Path(f"{old.folder}.stderr")
-        self.book.shown.add(logs.read_text())
+        self.book.shown.add(old.log)
         config = self.upstream_config | {"listen": {"flight": f"127.0.0.1:{old.flight_port}"}}
         self.upstreams.append(self.start(config, folder=old.folder))
 

@@ -13,6 +13,7 @@ use super::session::Session;
 use super::values;
 use crate::backend::blocking::{Job, Sink};
 use crate::error::Result;
+use crate::net;
 use crate::sql::lexer::TokenKind;
 use crate::sql::{Dialect, Kind, Statement};
 
@@ -171,8 +172,14 @@ pub fn is_refused_login(message: &str) -> bool {
 /// The driver takes a login only inside the URI, where later parameters win. There is none for another kind of URI.
 pub fn uri_with_login(uri: &str, username: Option<&str>, password: Option<&str>) -> Option<String> {
     let mut uri = (uri.starts_with("postgresql://") || uri.starts_with("postgres://")).then(|| uri.to_owned())?;
+    // Left to itself, libpq takes two hours to find that a server has vanished.
+    let (every, probes) = (net::PROBE_EVERY.as_secs().to_string(), net::PROBES.to_string());
+    let probing = [("keepalives_idle", &every), ("keepalives_interval", &every), ("keepalives_count", &probes)];
+    let probing = probing.map(|(key, value)| (key, (!uri.contains(key)).then_some(value.as_str())));
     // One user's password is never tried for another.
-    for (key, value) in [("user", username), ("password", password.or(username.and(Some(""))))] {
+    for (key, value) in
+        [("user", username), ("password", password.or(username.and(Some(""))))].into_iter().chain(probing)
+    {
         let Some(value) = value else { continue };
         uri.extend([if uri.contains('?') { "&" } else { "?" }, key, "="]);
         value.bytes().try_for_each(|byte| write!(uri, "%{byte:02X}")).ok()?;

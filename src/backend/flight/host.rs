@@ -13,7 +13,6 @@ use http::{HeaderMap, HeaderValue, Method, Request, Uri, header};
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
-use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -35,8 +34,6 @@ const CHANNEL_WINDOW: u32 = 1 << 30;
 /// gRPC servers hang up on a client that pings within five minutes of its last ping, or with no call open.
 const PING_EVERY: Duration = Duration::from_secs(310);
 const PING_DEADLINE: Duration = Duration::from_secs(30);
-/// TCP's own probes have no such limit, and find a host that has vanished much sooner.
-const PROBE_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Host {
     pub location: Location,
@@ -178,9 +175,7 @@ impl Host {
 
     async fn dial(&self) -> anyhow::Result<Arc<Channel>> {
         let tcp = TcpStream::connect(self.location.authority.as_str()).await?;
-        tcp.set_nodelay(true)?;
-        let probes = TcpKeepalive::new().with_time(PROBE_EVERY).with_interval(PROBE_EVERY).with_retries(3);
-        SockRef::from(&tcp).set_tcp_keepalive(&probes)?;
+        crate::net::tune(&tcp)?;
         let stream = if self.location.tls {
             let name = ServerName::try_from(self.location.host().to_owned())?;
             Either::Right(self.tls.connect(name, tcp).await.context("TLS")?)
