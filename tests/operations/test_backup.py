@@ -15,7 +15,9 @@ from operations.support import local, meanwhile
 SCHEMA = """
     CREATE SEQUENCE ids;
     CREATE TYPE mood AS ENUM ('glad', 'sad');
-    CREATE TABLE people (id INT PRIMARY KEY DEFAULT nextval('ids'), boss INT REFERENCES people (id), mood mood);
+    CREATE TABLE people (
+        id INT PRIMARY KEY DEFAULT nextval('ids'), boss INT REFERENCES people (id), mood mood
+    );
     INSERT INTO people (mood) VALUES ('glad');
     INSERT INTO people (boss) VALUES (1);
     CREATE VIEW bosses AS SELECT boss FROM people WHERE boss IS NOT NULL;

@@ -1,4 +1,4 @@
-"""The embedded engine closes and opens again: for new settings, when it is removed, and after a fatal error."""
+"""The embedded engine closes: for new settings, when it is removed, and after a fatal error."""
 
 import resource
 
@@ -6,7 +6,8 @@ import psutil
 import pytest
 
 from harness import ENDLESS, SLOW, fails, in_background, wait_until
-from operations.support import backend, local, open_files, refused_reload, reload, with_backend
+from harness.errors import status_of
+from operations.support import backend, local, meanwhile, open_files, refused_reload, reload, with_backend
 
 MEMORY_LIMIT = "SELECT current_setting('memory_limit')"
 SCRATCH = {"path": ":memory:"}
@@ -55,6 +56,33 @@ def test_new_settings_reopen_the_database_and_tell_only_those_who_lost_something
     with fails("PERMISSION_DENIED", "allowed_paths"):
         crowd.plain.table(f"FROM '{file}'")
     crowd.assert_only_losers_were_told("new settings")
+
+
+def test_reopening_under_load_loses_no_acknowledged_write_and_reports_none_as_failed(gateway):
+    ana, bob, rita = (gateway.flight(user) for user in ("ana", "bob", "rita"))
+    ana.update("CREATE TABLE t (a INT)")
+    written, failures = [], []
+
+    def trying(call):
+        def step():
+            try:
+                call()
+            except Exception as error:
+                failures.append(status_of(error))
+
+        return step
+
+    writes = [
+        trying(lambda own=own: written.append(own.update("INSERT INTO t VALUES (1)"))) for own in (ana, bob)
+    ]
+    with meanwhile(*writes, trying(lambda: rita.table("FROM range(300000)"))):
+        for number in range(10):
+            reload(gateway, local(memory_limit=f"{200 + number}MiB"))
+    assert set(failures) <= {"UNAVAILABLE"}
+    assert rita.value("SELECT count(*) FROM t") == len(written)
+    for session in (ana, bob, rita):
+        session.close()
+    gateway.assert_nothing_held()
 
 
 def test_a_bad_setting_disturbs_nobody_and_leaves_nothing_open(gateway):

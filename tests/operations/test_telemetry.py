@@ -42,7 +42,8 @@ def test_metrics_and_usage_count_what_happened(gateway):
     assert metric(gateway, "statements_total", backend="local", outcome="invalid") == 1
     assert metric(gateway, "statement_duration_seconds_count") == 3
     assert metric(gateway, "rows_total") == 1002
-    assert 8000 < (sent := metric(gateway, "result_bytes_total")) < 9000
+    sent = metric(gateway, "result_bytes_total")
+    assert 8000 < sent < 9000
     with gateway.flight("bob"):
         assert metric(gateway, "sessions") == metric(gateway, "user_sessions", user="bob") == 1
 
