@@ -73,7 +73,7 @@ impl Leases {
             name: name.to_owned(),
             engine,
             session_sql: config.session_sql.clone(),
-            dialect: upstream.and_then(|upstream| upstream.dialect),
+            dialect: upstream.map_or(config.duckdb().map(|_| Dialect::Duckdb), |upstream| upstream.dialect),
             pooling: upstream.map_or(Pooling::Session, |upstream| upstream.pooling),
             max_attempts: upstream.map_or(1, |upstream| upstream.max_attempts.get()),
             spare_sessions: upstream
