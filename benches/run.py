@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import report
-from groups import embedded, mysql, relay, scale, upstreams, writes
+from groups import embedded, growth, mysql, relay, scale, tpch, upstreams, writes
 from lab import Lab, peer
 from measure import Row, compare
 
@@ -14,6 +14,7 @@ GROUPS: list[Callable[[Lab], Iterator[Row]]] = [
     embedded.statements,
     embedded.streams,
     writes.writes,
+    tpch.tpch,
     embedded.start,
     embedded.tls,
     scale.audit,
@@ -23,6 +24,9 @@ GROUPS: list[Callable[[Lab], Iterator[Row]]] = [
     upstreams.postgres,
     upstreams.remote,
     mysql.mysql,
+    growth.interfaces,
+    growth.catalog,
+    growth.operators,
 ]
 
 

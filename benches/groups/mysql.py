@@ -5,8 +5,9 @@ import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import data
 import duckdb
+
+import data
 from harness import password
 from lab import USER, Lab, free_port, tool
 from measure import Contender, Row, Sample, expect, once

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import data
 import pyarrow.compute
+
+import data
 from harness.gateway import relay_to
 from harness.postgres import Database, Postgres
 from lab import Lab

@@ -119,7 +119,7 @@ def is_fault(error):
 
 
 class User:
-    """Opens one session after another, and does a few random things in each. A fault ends the session's use."""
+    """Opens one session after another, and does a few random things in each, until a fault."""
 
     def __init__(self, gateway, book, random):
         self.gateway, self.book, self.random = gateway, book, random

@@ -11,7 +11,7 @@ import pytest
 from harness import in_background, pb
 
 APPEND = pb.CommandStatementIngest(table="ledger", table_definition_options={"if_exists": 2})
-# A small ingest goes through the write-ahead log. One of more than a row group is written straight to the file.
+# A small ingest goes through the write-ahead log. One of more than a row group goes straight to the file.
 SIZES = [1, 1, 1, 5000, 5000, 130_000]
 
 

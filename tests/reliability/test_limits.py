@@ -13,7 +13,7 @@ MEMORY_CAP = 1 << 30
 
 @pytest.fixture
 def limited(start):
-    """Starts a gateway with these limits. Afterwards it must still answer, and must have stayed under the cap."""
+    """Starts a gateway with these limits. It must stay under the cap, and still answer afterwards."""
     gateways = []
 
     def limited(**limits):

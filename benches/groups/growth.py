@@ -1,0 +1,142 @@
+"""Each feature through each interface, at a usual size and at ten times that.
+
+A ratio of 1 or more says that time grows no faster than the job.
+"""
+
+import subprocess
+import urllib.request
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow
+import pymysql
+
+from clients.drivers import Drivers
+from harness import basic, password
+from harness.gateway import ROLES, relay_to
+from lab import USER, Lab
+from measure import Contender, Row, expect, once
+
+CASTS = "n::UBIGINT, n::HUGEINT, uuid(), ['a', 'b'][1 + n % 2]::ENUM('a', 'b')"
+
+
+def growth(name: str, unit: str, usual: int, make: Callable[[int], Callable[[], object]]) -> Row:
+    """`make` sets up one size, and returns what is timed."""
+    sizes = [Contender(f"{size:,} {unit}", partial(once, make(size), size)) for size in (10 * usual, usual)]
+    return Row(name, f" {unit}/s", sizes, max_rounds=3)
+
+
+class Mysql:
+    """PyMySQL, as `clients` shows the other drivers."""
+
+    def __init__(self, gateway: Any) -> None:
+        login = {"user": USER, "password": password(USER), "autocommit": True}
+        self.connection = pymysql.connect(host="127.0.0.1", port=gateway.mysql_port, **login)
+        self.close = self.connection.close
+
+    def query(self, sql: str, parameters: tuple[int, ...] = ()) -> Any:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql.replace("?", "%s"), parameters or None)
+            return cursor.fetchall()
+
+
+def interfaces(lab: Lab) -> Iterator[Row]:
+    numbers = {"init_sql": "CREATE TABLE numbers AS SELECT range AS n FROM range(100000)"}
+    upstream, _ = lab.gateway({"backends": {"local": numbers}})
+    far = relay_to(upstream, pooling="statement")["backends"]["local"]
+    listen = {"listen": {"mysql": "127.0.0.1:0"}}
+    users = {user: {"backends": ["local", "far"]} for user in ROLES}
+    gateway, _ = lab.gateway(listen | {"backends": {"local": numbers, "far": far}, "users": users})
+    pooled, _ = lab.gateway(listen | {"backends": {"local": far}})
+    drivers = lab.enter_context(Drivers())
+    for client in ["ADBC", "JDBC", "Go", "MySQL"]:
+        connect = Mysql if client == "MySQL" else partial(drivers.connect, client)
+        yield from statements(client, connect, gateway, pooled)
+
+
+def statements(client: str, connect: Callable[[Any], Any], gateway: Any, pooled: Any) -> Iterator[Row]:
+    direct, shared = connect(gateway), connect(pooled)
+
+    def query(sql: str, rows: int, parameters: tuple[int, ...] = ()) -> Callable[[], None]:
+        return lambda: expect(len(direct.query(sql, parameters)), rows)
+
+    def log_in() -> None:
+        connection = connect(gateway)
+        connection.query("SELECT 1")
+        connection.close()
+
+    def repeat(action: Callable[[], object]) -> Callable[[int], Callable[[], object]]:
+        return lambda size: lambda: [action() for _ in range(size)]
+
+    def read(columns: str, table: str) -> Callable[[int], Callable[[], None]]:
+        return lambda size: query(f"SELECT {columns} FROM {table} WHERE n < {size}", size)
+
+    def bind(size: int) -> Callable[[], None]:
+        return query(f"FROM numbers WHERE n IN ({', '.join(['?::BIGINT'] * size)})", size, tuple(range(size)))
+
+    def columns(size: int) -> Callable[[], None]:
+        return query(f"SELECT {', '.join(f'{n} AS c{n}' for n in range(size))}", 1)
+
+    yield growth(f"{client}: log in", "logins", 2, repeat(log_in))
+    yield growth(f"{client}: parameters", "parameters", 100, bind)
+    yield growth(f"{client}: a wide result", "columns", 100, columns)
+    yield growth(f"{client}: portable casts", "rows", 2000, read(CASTS, "numbers"))
+    yield growth(f"{client}: a remote table", "rows", 2000, read("n", "far.main.numbers"))
+    yield growth(f"{client}: statement pooling", "statements", 10, repeat(partial(shared.query, "SELECT 1")))
+    direct.close()
+    shared.close()
+
+
+def catalog(lab: Lab) -> Iterator[Row]:
+    drivers = lab.enter_context(Drivers())
+
+    def gateway(tables: int) -> Any:
+        sql = "".join(f"CREATE TABLE t{n} (id BIGINT PRIMARY KEY, name TEXT);" for n in range(tables))
+        backend = {"path": ":memory:", "init_sql": sql}
+        return lab.gateway({"listen": {"mysql": "127.0.0.1:0"}, "backends": {"local": backend}})[0]
+
+    gateways = {size: gateway(size) for size in (200, 2000)}
+
+    def objects(size: int) -> Callable[[], object]:
+        connection = gateways[size].adbc(USER)
+        return lambda: connection.adbc_get_objects().read_all()
+
+    def columns(size: int) -> Callable[[], None]:
+        metadata = drivers.connect("JDBC", gateways[size]).java.getMetaData()
+        return lambda: expect(metadata.getColumns(None, None, "%", "%").drain(), 2 * size)
+
+    def ingest(size: int) -> Callable[[], None]:
+        cursor = lab.enter_context(gateways[200].adbc(USER).cursor())
+        table = pyarrow.Table.from_batches(pyarrow.table({"n": range(size)}).to_batches(65536))
+        return lambda: expect(cursor.adbc_ingest("loaded", table, mode="replace", temporary=True), size)
+
+    yield growth("ADBC: GetObjects", "tables", 200, objects)
+    yield growth("JDBC: getColumns", "tables", 200, columns)
+    yield growth(
+        "MySQL: SHOW TABLES", "tables", 200, lambda size: partial(Mysql(gateways[size]).query, "SHOW TABLES")
+    )
+    yield growth("ADBC: ingest", "rows", 200_000, ingest)
+
+
+def operators(lab: Lab) -> Iterator[Row]:
+    def gateway(size: int) -> Any:
+        users = {f"user{n}": {"password": "x"} for n in range(size)}
+        limits = {"max_connections": 2 * size, "max_user_connections": 2 * size}
+        gateway, server = lab.gateway({"limits": limits, "users": users})
+        subprocess.run(lab.command("sessions", server, count=size), check=True, timeout=600)
+        return gateway
+
+    gateways = {size: gateway(size) for size in (1000, 10_000)}
+
+    def console(size: int) -> Callable[[], object]:
+        headers = {"Authorization": basic("admin", password("admin")), "Content-Type": "application/json"}
+        request = urllib.request.Request(f"{gateways[size].admin_url}/console/overview", b"{}", headers)
+        return lambda: urllib.request.urlopen(request).read()
+
+    def command(*arguments: str) -> Callable[[int], Callable[[], object]]:
+        return lambda size: partial(gateways[size].cli, *arguments)
+
+    for arguments in (["sessions"], ["status"], ["usage"], ["reload"], ["kill", "--idle-for", "1h"]):
+        yield growth(f"`flightgate {' '.join(arguments)}`", "users and sessions", 1000, command(*arguments))
+    yield growth("The console's refresh", "users and sessions", 1000, console)

@@ -1,0 +1,41 @@
+"""TPC-H at scale 1 through the gateway, against the same engine in-process."""
+
+import subprocess
+from collections.abc import Iterator
+from functools import partial
+from importlib.resources import files
+from typing import Any
+
+import duckdb
+
+import data
+from lab import Lab, tool
+from measure import Contender, Row, expect, once
+
+# Sail's package has the queries. Number 15 makes and drops a view around its own.
+SCRIPTS = [(files("pysail") / f"data/tpch/queries/q{number}.sql").read_text() for number in range(1, 23)]
+STATEMENTS = [sql for script in SCRIPTS for sql in script.split(";")[:-1]]
+
+
+def tpch(lab: Lab) -> Iterator[Row]:
+    folder = data.FOLDER / "tpch"
+    generate = [tool("tpchgen-cli", "tpchgen-cli"), "parquet", "-s", "1", "--output-dir", folder]
+    subprocess.run(generate, check=True, capture_output=True)
+    load = "".join(f"CREATE TABLE {file.stem} AS FROM '{file}';" for file in sorted(folder.glob("*.parquet")))
+    _, server = lab.gateway({"backends": {"local": {"init_sql": f"{load} CHECKPOINT"}}})
+    engine = lab.enter_context(duckdb.connect(lab.folder / "own.duckdb")).execute(f"{load} CHECKPOINT")
+    cursor = lab.enter_context(lab.enter_context(server.adbc()).cursor())
+
+    def answers(cursor: Any) -> list[list[str]]:
+        """The first column of each query's rows."""
+        tables = [(sql, cursor.execute(sql).fetch_arrow_table()) for sql in STATEMENTS]
+        queries = [table for sql, table in tables if " view " not in sql.lower()]
+        return [[str(value)[:12] for value in table[0].to_pylist()] for table in queries]
+
+    expected = answers(engine)
+
+    def contender(name: str, cursor: Any, pid: int | None) -> Contender:
+        return Contender(name, partial(once, lambda: expect(answers(cursor), expected)), pid)
+
+    both = [contender(server.name, cursor, server.pid), contender("DuckDB in-process", engine, None)]
+    yield Row("TPC-H scale 1, all 22 queries", "time", both, 0.95)
