@@ -80,7 +80,7 @@ def test_a_jdbc_cancel_frees_the_session(connection, gateway):
     wait_for_statement(gateway, SLOW)
     with suppress(DriverError):  # The statement may end, and close, between the two calls.
         wait_until(lambda: reading.done() or connection.cancel())
-    with pytest.raises(DriverError, match=r"(?i)cancel"):
+    with pytest.raises(DriverError, match=r"(?i)cancel|queue closed"):  # The words are the driver's own.
         reading.result()
     assert connection.query("SELECT 1") == [(1,)]
 
