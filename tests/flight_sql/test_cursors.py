@@ -1,7 +1,5 @@
 """Open cursors, reused statements, cancels and timeouts, with the drivers that have them."""
 
-from contextlib import suppress
-
 import pytest
 
 from clients.base import DriverError
@@ -75,14 +73,13 @@ def test_an_adbc_timeout_frees_the_session(adbc):
 
 
 @with_jdbc
-def test_a_jdbc_cancel_frees_the_session(connection, gateway):
-    reading = in_background(connection.query, SLOW)
-    wait_for_statement(gateway, SLOW)
-    with suppress(DriverError):  # The statement may end, and close, between the two calls.
-        wait_until(lambda: reading.done() or connection.cancel())
-    with pytest.raises(DriverError, match=r"(?i)cancel|queue closed"):  # The words are the driver's own.
-        reading.result()
-    assert connection.query("SELECT 1") == [(1,)]
+def test_a_jdbc_cancel_frees_the_session(connection):
+    # The first rows show that the driver has its stream. A cancel before that can leave the stream open.
+    stalls = "SELECT repeat('x', 600) || i FROM range(1000000000000000) t(i) WHERE i < 30000 OR hash(i) = 1"
+    with connection.java.createStatement() as statement:
+        assert statement.executeQuery(stalls).next()
+        statement.cancel()
+        assert connection.query("SELECT 1") == [(1,)]
 
 
 @with_jdbc
