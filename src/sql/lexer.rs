@@ -83,7 +83,7 @@ impl<'a> Lexer<'a> {
         let line_ends: &[char] = if mysql || self.dialect == Dialect::Sqlite { &['\n'] } else { &['\n', '\r'] };
         let line = || rest.find(line_ends).unwrap_or(rest.len());
         match rest.as_bytes() {
-            [b'-', b'-', next @ ..] if !mysql || next.first().is_none_or(|byte| *byte <= b' ') => line(),
+            [b'-', b'-', next @ ..] if !mysql || next.first().is_some_and(|byte| *byte <= b' ') => line(),
             [b'#', ..] if mysql => line(),
             [b'/', b'*', b'!', ..] if mysql => {
                 self.in_live_comment = true;

@@ -86,7 +86,7 @@ impl Script {
         let mut start = 0;
         let mut finish = |tokens: &mut Vec<Token>, piece: &str| -> Result<()> {
             if !tokens.is_empty() {
-                statements.push(Arc::new(classify::statement(piece.trim_matches(lexer::is_space), tokens, dialect)?));
+                statements.push(Arc::new(classify::statement(trim(piece), tokens, dialect)?));
                 tokens.clear();
             }
             Ok(())
@@ -145,6 +145,12 @@ impl Script {
 /// Whether these are the tokens of a control statement, well formed or not.
 pub fn is_control(tokens: &[Token]) -> bool {
     !matches!(control::parse(tokens), Ok(None))
+}
+
+/// In MySQL it is the space after two dashes that makes them a comment.
+fn trim(piece: &str) -> &str {
+    let trimmed = piece.trim_matches(lexer::is_space);
+    if trimmed.ends_with("--") { piece.trim_start_matches(lexer::is_space) } else { trimmed }
 }
 
 /// Whether a semicolon ends the statement: it does not inside brackets, or the body of a trigger or routine.

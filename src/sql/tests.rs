@@ -114,6 +114,12 @@ fn a_script_is_split_where_its_dialect_splits_it() {
 }
 
 #[test]
+fn two_dashes_at_a_statements_end_keep_their_meaning_in_mysql() {
+    let script = Script::parse("SELECT 1 --; SELECT 2 -- ", Dialect::Mysql, 100).unwrap();
+    assert_eq!(script.show(Statement::redacted), "SELECT 1 --; SELECT 2");
+}
+
+#[test]
 fn deep_nesting_is_refused() {
     let nested = |depth| format!("SELECT {}1{}", "(".repeat(depth), ")".repeat(depth));
     assert!(Script::parse(&nested(100), Dialect::Duckdb, 100).is_ok());
