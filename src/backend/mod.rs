@@ -11,11 +11,12 @@ mod lease;
 pub mod metadata;
 pub mod remote;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arrow_array::RecordBatch;
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 pub use changeover::{close_unused, open_all};
 use futures::stream::{self, BoxStream, StreamExt};
@@ -27,6 +28,7 @@ use crate::config::{Account, BackendConfig, EngineConfig, Role};
 use crate::error::{Error, Result};
 use crate::gauge::Held;
 use crate::ipc;
+use crate::sql::lexer::TokenKind;
 use crate::sql::{Residue, Statement};
 use crate::stop::Stop;
 
@@ -199,6 +201,17 @@ pub struct Description {
     pub columns: Option<SchemaRef>,
     /// One for each placeholder; of the null type where the engine cannot tell.
     pub parameters: Vec<Field>,
+}
+
+impl Description {
+    /// A field of unknown type for each `?`, and for each distinct name or number.
+    pub fn untyped_parameters(statement: &Statement) -> Vec<Field> {
+        let mut seen = HashSet::new();
+        let tokens = statement.tokens().take_while(|_| statement.has_parameters);
+        let tokens =
+            tokens.filter(|token| token.kind == TokenKind::Parameter && (token.is("?") || seen.insert(token.text)));
+        tokens.enumerate().map(|(index, _)| Field::new((index + 1).to_string(), DataType::Null, true)).collect()
+    }
 }
 
 /// Rows of parameter values, in batches that share a schema.

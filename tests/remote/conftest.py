@@ -7,6 +7,7 @@ import pytest
 
 from harness import ENDLESS, SLOW, Flight, Gateway, password, wait_until
 from harness.postgres import Database, adbc_driver
+from harness.sail import running_sail
 
 
 class GatewayRemote:
@@ -132,8 +133,9 @@ def orders(postgres_server):
 
 
 @pytest.fixture(scope="session")
-def lake(sail):
-    return SailRemote(sail)
+def lake(tmp_path_factory):
+    with running_sail(tmp_path_factory.mktemp("sail")) as backend:
+        yield SailRemote(backend)
 
 
 @pytest.fixture

@@ -1,44 +1,18 @@
 """Sail in cluster mode: a real distributed engine with no sessions, prepared statements or metadata calls."""
 
-import os
-import socket
-import subprocess
-import sys
-
-import psutil
 import pyarrow as pa
 import pytest
 
 from clients.base import DriverError
 from clients.drivers import Drivers
-from harness import Gateway, fails, pb, rows, wait_until
-
-CLUSTER = {
-    "SAIL_MODE": "local-cluster",
-    "SAIL_CLUSTER__WORKER_INITIAL_COUNT": "2",
-    "SAIL_CLUSTER__DRIVER_LISTEN_HOST": "127.0.0.1",
-    "SAIL_CLUSTER__WORKER_LISTEN_HOST": "127.0.0.1",
-}
+from harness import Gateway, fails, pb, rows
+from harness.sail import running_sail
 
 
 @pytest.fixture(scope="module")
 def sail(tmp_path_factory):
-    """The settings of a backend on a running Sail."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    program = os.path.join(os.path.dirname(sys.executable), "sail")
-    command = [program, "flight", "server", "--ip", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, cwd=tmp_path_factory.mktemp("sail"), env=os.environ | CLUSTER) as process:
-        try:
-            wait_until(lambda: psutil.Process(process.pid).net_connections(), timeout=60)
-            yield {
-                "kind": "flight",
-                "urls": [f"grpc://127.0.0.1:{port}"],
-                "path": None,
-                "allowed_paths": None,
-            }
-        finally:
-            process.kill()
+    with running_sail(tmp_path_factory.mktemp("sail")) as backend:
+        yield backend
 
 
 @pytest.fixture(scope="module")

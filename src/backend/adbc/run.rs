@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use adbc_core::Statement as _;
 use adbc_driver_manager::ManagedStatement;
 use arrow_array::{RecordBatch, RecordBatchIterator};
-use arrow_schema::{DataType, Field, Schema};
+use arrow_schema::Schema;
 
 use super::session::{Driver, Session, Transaction, if_supported};
 use super::{postgres, sqlite, values, words};
@@ -13,7 +13,6 @@ use crate::backend::blocking::{Job, Sink};
 use crate::backend::{Description, Parameters};
 use crate::config::Role;
 use crate::error::{Error, Result};
-use crate::sql::lexer::TokenKind;
 use crate::sql::{Kind, Statement};
 
 impl Session {
@@ -31,7 +30,7 @@ impl Session {
         let (columns, parameters) = if is_undecided { (None, None) } else { described? };
         let parameters = match parameters {
             Some(schema) => schema.fields().iter().map(|field| field.as_ref().clone()).collect(),
-            None => (1..=placeholders(statement)).map(|n| Field::new(n.to_string(), DataType::Null, true)).collect(),
+            None => Description::untyped_parameters(statement),
         };
         Ok(Description { columns: columns.filter(|columns| !columns.fields().is_empty()).map(Into::into), parameters })
     }
@@ -110,11 +109,4 @@ fn shape(
     let columns = if statement.returns_rows { if_supported(prepared.execute_schema())? } else { None };
     let parameters = if statement.has_parameters { if_supported(prepared.get_parameter_schema())? } else { None };
     Ok((columns, parameters))
-}
-
-/// How many values a statement takes, going by its tokens alone.
-fn placeholders(statement: &Statement) -> u16 {
-    let placeholders =
-        statement.tokens().filter(|token| statement.has_parameters && token.kind == TokenKind::Parameter);
-    placeholders.fold(0, |count: u16, token| token.text[1..].parse().map_or(count.saturating_add(1), |n| count.max(n)))
 }

@@ -1,6 +1,5 @@
 //! The core's calls, as Flight SQL.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use arrow_flight::sql::{
     TableNotExistOption,
 };
 use arrow_ipc::convert::try_schema_from_ipc_buffer;
-use arrow_schema::{DataType, Field, SchemaRef};
+use arrow_schema::{Field, SchemaRef};
 use async_trait::async_trait;
 use bytes::Bytes;
 
@@ -26,7 +25,6 @@ use crate::backend::metadata::{Facts, Metadata};
 use crate::backend::{Connection, Context, Description, IfExists, Ingest, Namespace, Outcome, Parameters, Rows};
 use crate::config::Role;
 use crate::error::{Error, Result};
-use crate::sql::lexer::TokenKind;
 use crate::sql::{Residue, Statement};
 
 /// Closing the session rolls back too, so a rollback that is stuck must not hold that up.
@@ -185,7 +183,10 @@ impl Connection for Relay {
         }
         let listed = |parameters: SchemaRef| parameters.fields().iter().map(|field| Field::clone(field)).collect();
         let parameters = parameters.filter(|_| statement.has_parameters);
-        Ok(Description { columns, parameters: parameters.map_or_else(|| placeholders(statement), listed) })
+        Ok(Description {
+            columns,
+            parameters: parameters.map_or_else(|| Description::untyped_parameters(statement), listed),
+        })
     }
 
     async fn execute(
@@ -303,15 +304,6 @@ impl Connection for Relay {
 /// None for a schema that is absent or has no fields.
 fn schema(encoded: &[u8]) -> Option<SchemaRef> {
     try_schema_from_ipc_buffer(encoded).ok().filter(|schema| !schema.fields().is_empty()).map(Arc::new)
-}
-
-/// A field of unknown type for each `?`, and for each distinct name or number.
-fn placeholders(statement: &Statement) -> Vec<Field> {
-    let mut seen = HashSet::new();
-    let tokens = statement.tokens().take_while(|_| statement.has_parameters);
-    let tokens =
-        tokens.filter(|token| token.kind == TokenKind::Parameter && (token.is("?") || seen.insert(token.text)));
-    tokens.enumerate().map(|(index, _)| Field::new((index + 1).to_string(), DataType::Null, true)).collect()
 }
 
 fn rows(batches: &[RecordBatch]) -> Option<Rows> {
