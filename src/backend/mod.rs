@@ -149,6 +149,11 @@ pub trait Connection: Send + 'static {
 
     async fn namespace(&mut self, context: &Context) -> Result<Namespace>;
 
+    /// Makes UTC the session's time zone, where the gateway knows how.
+    async fn use_utc(&mut self, _context: &Context) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether the backend's session is gone, with whatever it held.
     fn is_lost(&self) -> bool {
         false

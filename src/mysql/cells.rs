@@ -23,7 +23,10 @@ pub fn text(array: &ArrayRef) -> Result<Cells> {
     Ok(match *array.data_type() {
         Null => Box::new(|_, _| {}),
         Boolean | Int8 | Int16 | Int32 | Int64 => each(integers(array)?, put_integer),
-        Float32 => each(values::<Float32Type>(array), put_float),
+        // The shortest digits of the largest float are a larger number, which Connector/J refuses.
+        Float32 => each(values::<Float32Type>(array), |out, number| {
+            if number.abs() == f32::MAX { put_float(out, f64::from(number)) } else { put_float(out, number) }
+        }),
         Float64 => each(values::<Float64Type>(array), put_float),
         Decimal128(_, scale) => each(values::<Decimal128Type>(array), move |out, number| {
             put_decimal(out, scale, |out| put_integer(out, number))

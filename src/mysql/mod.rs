@@ -28,6 +28,7 @@ use packet::{Bounds, Input, Output};
 use prepared::Statements;
 use reply::{Fault, Reply};
 use rows::Format;
+use socket2::TcpKeepalive;
 use tokio::net::TcpStream;
 use variables::Variables;
 
@@ -38,6 +39,8 @@ use crate::session::{Ending, Link, Selection, Session};
 /// Drivers choose what to send by the number, so it is that of a MySQL whose protocol this door speaks.
 const VERSION: &str = concat!("8.0.40-flightgate-", env!("CARGO_PKG_VERSION"));
 
+/// A client that vanished without a word would otherwise keep its slot until `wait_timeout`.
+const PROBE_AFTER: Duration = Duration::from_secs(60);
 /// How long a connection that is being closed has to take its last error.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -54,6 +57,7 @@ struct Door {
 
 impl Door {
     async fn serve(self: Arc<Self>, stream: TcpStream, peer: Arc<Peer>) {
+        socket2::SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER)).ok();
         let link = Link::with_session_id(&self.gateway.pool);
         let Some((mut input, mut output, hello)) = Box::pin(self.greet(stream, &link)).await else { return };
         let fault = match Box::pin(self.log_in(&mut input, &mut output, &hello, &peer, &link)).await {
@@ -171,7 +175,8 @@ impl Connection<'_> {
             Command::ResetStatement(id) => self.statements.reset(id)?,
             Command::Reset => {
                 caller.reset().await?;
-                (self.variables, self.statements) = Default::default();
+                self.variables = Variables::default();
+                self.statements.clear();
             }
             Command::Unknown(code) => return Err(Fault::unknown_command(code)),
         }

@@ -46,7 +46,7 @@ pub enum Taken {
     Missing(usize),
 }
 
-/// Takes the first packet out of `buffer`, if it is all there. `sequence` becomes the number of the reply's first frame.
+/// Takes the first packet out of `buffer`, if it is all there. `sequence` becomes the reply's first number.
 pub fn take(buffer: &mut BytesMut, sequence: &mut u8, bounds: &Bounds) -> Reply<Taken> {
     let (mut frames, mut size) = (0, 0);
     loop {

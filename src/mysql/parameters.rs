@@ -109,11 +109,7 @@ fn value(packet: &mut ParseBuf, sent: ColumnType, is_unsigned: bool, declared: &
         MYSQL_TYPE_FLOAT => Arc::new(Float32Array::from(vec![whole(packet.checked_eat_f32_le())?])),
         MYSQL_TYPE_DOUBLE => Arc::new(Float64Array::from(vec![whole(packet.checked_eat_f64_le())?])),
         MYSQL_TYPE_DATE => Arc::new(Date32Array::from(vec![moment(packet)?.div_euclid(MICROS_IN_DAY) as i32])),
-        MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP => {
-            // Results give instants in UTC, so that is how they are taken.
-            let zone = matches!(declared, DataType::Timestamp(_, Some(_))).then_some("UTC");
-            Arc::new(TimestampMicrosecondArray::from(vec![moment(packet)?]).with_timezone_opt(zone))
-        }
+        MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP => Arc::new(TimestampMicrosecondArray::from(vec![moment(packet)?])),
         MYSQL_TYPE_TIME => match time(packet)? {
             micros @ 0..=MICROS_IN_DAY => Arc::new(Time64MicrosecondArray::from(vec![micros])),
             micros => Arc::new(DurationMicrosecondArray::from(vec![micros])),
@@ -145,11 +141,7 @@ fn string(bytes: &[u8], sent: ColumnType, declared: &DataType) -> Reply<ArrayRef
             return Ok(decimal(number, scale));
         }
     }
-    let text: ArrayRef = Arc::new(StringArray::from(vec![text]));
-    // Go sends times as text. Not every backend converts it, and they would not all take it for UTC.
-    let is_moment = matches!(declared, DataType::Timestamp(..) | DataType::Date32 | DataType::Time64(_));
-    let moment = is_moment.then(|| arrow_cast::cast(&text, declared).ok()).flatten();
-    Ok(moment.filter(|moment| moment.is_valid(0)).unwrap_or(text))
+    Ok(Arc::new(StringArray::from(vec![text])))
 }
 
 fn decimal(number: i128, scale: i8) -> ArrayRef {

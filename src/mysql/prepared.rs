@@ -1,6 +1,7 @@
 //! Server-side prepared statements.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use arrow_schema::{DataType, Field};
 use bytes::BufMut;
@@ -50,19 +51,24 @@ impl Statements {
         }
     }
 
+    /// Ids go on counting, so that a stale one never names a newer statement.
+    pub fn clear(&mut self) {
+        self.open.clear();
+    }
+
     fn get(&mut self, id: u32) -> Reply<&mut Statement> {
         self.open.get_mut(&id).ok_or_else(|| Fault::unknown_statement(id))
     }
 
     fn add(&mut self, statement: Statement) -> u32 {
-        // The highest id means "the last one" to MariaDB's drivers.
-        while self.last_id == 0 || self.open.contains_key(&self.last_id) {
-            self.last_id = (self.last_id + 1) % u32::MAX;
+        loop {
+            // Zero is no id, and the highest means "the last one" to MariaDB's drivers.
+            self.last_id = self.last_id % (u32::MAX - 1) + 1;
+            if let Entry::Vacant(place) = self.open.entry(self.last_id) {
+                place.insert(statement);
+                return self.last_id;
+            }
         }
-        let id = self.last_id;
-        self.last_id = (id + 1) % u32::MAX;
-        self.open.insert(id, statement);
-        id
     }
 
     /// Bounds the bytes that wait here, where the core does not see them.
@@ -93,8 +99,7 @@ impl Connection<'_> {
             return Ok(());
         }
         let (handle, signature) = caller.prepare(self.request(caller, &source, tokens, true).await?).await?;
-        let mut declared: Vec<_> =
-            signature.description.parameters.iter().map(|field| field.data_type().clone()).collect();
+        let mut declared: Vec<_> = signature.description.parameters.iter().map(declared_type).collect();
         declared.resize(declared.len().max(tokens.iter().filter(|token| token.is("?")).count()), DataType::Null);
         let Ok(count) = u16::try_from(declared.len()) else {
             caller.close_prepared(handle);
@@ -139,4 +144,9 @@ impl Connection<'_> {
         let outcome = self.run(&caller, caller.prepared_request(handle)?).await?;
         self.send(caller, outcome, Format::Binary, StatusFlags::empty()).await
     }
+}
+
+/// The bytes that an extension type is stored as say nothing of what a client sends for it.
+fn declared_type(field: &Field) -> DataType {
+    if field.extension_type_name().is_some() { DataType::Null } else { field.data_type().clone() }
 }

@@ -67,8 +67,7 @@ fn put_definition(out: &mut Vec<u8>, table: &str, field: &Field) {
     let (column_type, length, scale) = mysql_type(field);
     let is_text = matches!(column_type, MYSQL_TYPE_VAR_STRING | MYSQL_TYPE_JSON);
     let mut flags = ColumnFlags::empty();
-    flags.set(ColumnFlags::BINARY_FLAG, !is_text);
-    flags.set(ColumnFlags::BLOB_FLAG, column_type == MYSQL_TYPE_BLOB);
+    flags.set(ColumnFlags::BINARY_FLAG | ColumnFlags::BLOB_FLAG, column_type == MYSQL_TYPE_BLOB);
     for name in ["def", "", table, table, field.name(), field.name()] {
         out.put_lenenc_str(name.as_bytes());
     }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{Link, Options, Protocol, Session, State, Token, keeper};
 use crate::auth::{Credentials, Login};
-use crate::backend::Lease;
+use crate::backend::{Lease, Namespace};
 use crate::config::Account;
 use crate::directory::{Access, Directory};
 use crate::error::{Error, Result};
@@ -39,7 +39,10 @@ impl Gateway {
     ) -> Result<Arc<Session>> {
         let opened = async {
             loop {
-                let (login, access, lease) = self.check(credentials, arrival).await?;
+                let (login, access, mut lease) = self.check(credentials, arrival).await?;
+                if let Some(own) = &mut lease {
+                    Box::pin(own.enter(&Namespace::default(), arrival.protocol.needs_utc())).await?;
+                }
                 if let Some(session) = self.admit(&login, access, lease, arrival, is_tentative)? {
                     return Ok(session);
                 }

@@ -55,6 +55,11 @@ pub enum Protocol {
 }
 
 impl Protocol {
+    /// MySQL's timestamps carry no offset. They go out in UTC, so those that come in must be read in UTC too.
+    pub fn needs_utc(self) -> bool {
+        self == Self::Mysql
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Flight => "flight",

@@ -67,7 +67,7 @@ impl Line {
             self.binding = None;
         }
         let tenancy = access.backend.leases.tenancy(access.user.id.0, session.id.0.into(), access.grant()?.1);
-        self.binding = Some((access.clone(), tenancy));
+        self.binding = Some((access.clone(), tenancy.in_utc(session.protocol.needs_utc())));
         Ok(())
     }
 }

@@ -17,7 +17,7 @@ use adbc_core::error::Status;
 use async_trait::async_trait;
 use login::Login;
 pub use postgres::type_name as postgres_type;
-use session::{Health, Session};
+use session::{Driver, Health, Session};
 pub use sqlite::data_type as sqlite_type;
 use tokio_util::task::TaskTracker;
 
@@ -122,6 +122,14 @@ impl Connection for AdbcConnection {
 
     async fn namespace(&mut self, context: &Context) -> Result<Namespace> {
         self.run(context, |session, _| Ok(session.namespace())).await
+    }
+
+    async fn use_utc(&mut self, context: &Context) -> Result<()> {
+        self.run(context, |session, _| match session.driver {
+            Driver::Postgres => session.command("SET TIME ZONE 'UTC'"),
+            _ => Ok(()),
+        })
+        .await
     }
 
     fn is_lost(&self) -> bool {

@@ -227,6 +227,10 @@ impl Connection for DuckdbConnection {
         self.seat.has_refused()
     }
 
+    async fn use_utc(&mut self, context: &Context) -> Result<()> {
+        self.run(context, |call| call.session.command("SET SESSION TimeZone = 'UTC'")).await
+    }
+
     async fn close(self: Box<Self>) -> Result<()> {
         // The worker then has the last reference, and closes the connection on a blocking thread.
         drop(self.seat);

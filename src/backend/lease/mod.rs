@@ -129,7 +129,7 @@ impl Leases {
     pub fn tenancy(self: &Arc<Self>, user: u128, session: u128, account: &Account) -> Tenancy {
         let tenant = TenantId(if self.pooling == Pooling::Statement { user } else { session });
         let account = self.idle.lock().join(tenant, account);
-        Tenancy { leases: self.clone(), tenant, account }
+        Tenancy { leases: self.clone(), tenant, account, needs_utc: false }
     }
 
     /// Opens a session with a client's own login, which is not kept. Such a lease is never given back.
@@ -191,9 +191,16 @@ pub struct Tenancy {
     leases: Arc<Leases>,
     tenant: TenantId,
     account: Arc<Account>,
+    needs_utc: bool,
 }
 
 impl Tenancy {
+    /// Whether its sessions must have UTC as their time zone.
+    pub fn in_utc(mut self, needs_utc: bool) -> Self {
+        self.needs_utc = needs_utc;
+        self
+    }
+
     pub fn leases(&self) -> &Arc<Leases> {
         &self.leases
     }
@@ -211,13 +218,14 @@ impl Tenancy {
         let leases = &self.leases;
         let fits = |open: &Open| {
             Arc::ptr_eq(&open.account, &self.account)
+                && (self.needs_utc || !open.is_in_utc)
                 && (open.namespace == *namespace || open.namespace == Namespace::default())
         };
         let idle = std::iter::from_fn(|| leases.idle.lock().take(self.tenant, fits)).find(|open| !open.is_lost());
         let Some(open) = idle else { return Box::pin(self.new_lease(turn, namespace)).await };
         leases.add_spares(&self.account);
         let mut lease = Lease { is_untried: true, ..leases.lease(open, turn) };
-        match lease.enter(namespace).await {
+        match lease.enter(namespace, self.needs_utc).await {
             Ok(()) => Ok(lease),
             Err(_) if lease.connection().was_refused() => Box::pin(self.replace(lease, namespace)).await,
             Err(error) => Err(error),
@@ -238,7 +246,7 @@ impl Tenancy {
         let open = leases.open(account, account.clone(), leases.make_room().await?).await.map_err(refused)?;
         leases.add_spares(account);
         let mut lease = leases.lease(open, turn);
-        lease.enter(namespace).await?;
+        lease.enter(namespace, self.needs_utc).await?;
         Ok(lease)
     }
 
@@ -285,7 +293,11 @@ impl Lease {
         self.open.namespace = namespace.clone();
     }
 
-    async fn enter(&mut self, namespace: &Namespace) -> Result<()> {
+    pub async fn enter(&mut self, namespace: &Namespace, needs_utc: bool) -> Result<()> {
+        if needs_utc && !self.open.is_in_utc {
+            self.connection().use_utc(&Context::trusted()).await?;
+            self.open.is_in_utc = true;
+        }
         if self.open.namespace != *namespace {
             self.connection().set_namespace(namespace, &Context::trusted()).await?;
             self.note_namespace(namespace);

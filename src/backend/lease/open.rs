@@ -26,6 +26,7 @@ pub struct Open {
     pub account: Arc<Account>,
     /// What the gateway has set; the parts that are absent are the backend's defaults.
     pub namespace: Namespace,
+    pub is_in_utc: bool,
     tasks: TaskTracker,
 }
 
@@ -73,7 +74,8 @@ impl Leases {
         let opening = async move {
             let connection = leases.connect(&login).await?;
             let parts = Some((connection, place));
-            let mut open = Open { parts, account, namespace: Namespace::default(), tasks: leases.tasks.clone() };
+            let mut open =
+                Open { parts, account, namespace: Namespace::default(), is_in_utc: false, tasks: leases.tasks.clone() };
             leases.in_time(leases.start_session(open.connection())).await?;
             Ok(open)
         };
