@@ -50,6 +50,12 @@ impl Error {
         Self::BadLogin("wrong user name or password".into())
     }
 
+    /// For a write whose rows fail, so that nobody runs it again to get them.
+    pub fn after_effect(&self) -> Self {
+        let message = format!("the statement ran to its end and took effect, but its rows cannot be sent: {self}");
+        if matches!(self, Self::TooLarge(_)) { Self::TooLarge(message) } else { Self::Invalid(message) }
+    }
+
     pub fn panicked() -> Self {
         Self::Internal("the call failed inside the gateway; its log has the cause".into())
     }

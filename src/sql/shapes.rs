@@ -34,6 +34,8 @@ pub fn calls<'a>(tokens: &'a [Token]) -> impl Iterator<Item = usize> + 'a {
     const NAMING: &[&str] =
         &["AS", "INTO", "TABLE", "VIEW", "EXISTS", "REFERENCES", "WITH", "RECURSIVE", "COPY", "MACRO", "FUNCTION"];
     let is_index = at(tokens, 0, &["CREATE"]) && (at(tokens, 1, &["INDEX"]) || at(tokens, 1, &["UNIQUE"]));
+    // A macro's body is an expression that follows `AS`.
+    let is_macro = at(tokens, 0, &["CREATE"]) && (1..6).any(|index| at(tokens, index, &["MACRO", "FUNCTION"]));
     (0..tokens.len()).filter(move |&index| {
         if !tokens[index].can_be_name() || !at(tokens, index + 1, &["("]) {
             return false;
@@ -43,7 +45,8 @@ pub fn calls<'a>(tokens: &'a [Token]) -> impl Iterator<Item = usize> + 'a {
             first -= 2;
         }
         let Some(before) = first.checked_sub(1).map(|before| &tokens[before]) else { return true };
-        !(before.is_any(NAMING) || (is_index && before.is("ON")) || (before.is(",") && heads_cte(tokens, index)))
+        let is_naming = before.is_any(NAMING) && !(is_macro && before.is("AS"));
+        !(is_naming || (is_index && before.is("ON")) || (before.is(",") && heads_cte(tokens, index)))
     })
 }
 

@@ -83,11 +83,12 @@ impl Pump {
             let Some(batch) = next else { break };
             // The write has to finish, even if its rows cannot be kept.
             if kept.is_ok() {
-                kept = if self.is_full() { Err(self.too_large()) } else { self.put(batch).await };
+                let too_many = || Error::TooLarge("they are too many to set aside (limits.max_set_aside)".into());
+                kept = if self.is_full() { Err(too_many()) } else { self.put(batch).await };
             }
         }
         turn.call_ended(true, true);
-        spool(&record).finish(kept);
+        spool(&record).finish(kept.map_err(|cause| cause.after_effect()));
         Ok(hand_over(&record, Some(record.running.rows()), async {}))
     }
 
@@ -198,12 +199,6 @@ impl Pump {
     fn has_memory(&self) -> bool {
         let gateway = &self.record.session.gateway;
         (gateway.held.result_memory.get() as u64) < gateway.directory().config.limits.max_result_memory.as_u64()
-    }
-
-    fn too_large(&self) -> Error {
-        Error::TooLarge(
-            "the statement ran to its end, but its rows were too many to set aside (limits.max_set_aside)".into(),
-        )
     }
 }
 

@@ -147,7 +147,15 @@ impl Turn {
             return Err(already_open());
         }
         transaction.requested = Some(modes.clone());
-        Ok(())
+        if modes.is_empty() {
+            return Ok(());
+        }
+        // Only the backend knows which modes it has, and it is this statement that must fail.
+        let begun = async {
+            self.admit(Admission::Unpaused).await?;
+            self.join_transaction(false).await
+        };
+        begun.await.inspect_err(|_| self.line.transaction.requested = None)
     }
 
     /// Begins the open transaction on the backend, if this is its first statement.

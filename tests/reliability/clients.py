@@ -25,7 +25,7 @@ STATUSES = {
     "UNAVAILABLE",
 }
 MYSQL_CODES = {1094, 1153, 1203, 1226, 1317, 1927, 2006, 2013, 3024}
-WORDS = ("unavailable", "was lost", "are gone", "is aborted", "database is locked")
+WORDS = ("unavailable", "was lost", "are gone", "is aborted", "opened again", "database is locked")
 
 
 class Book:

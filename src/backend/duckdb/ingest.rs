@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 use duckdb_neo::connection::IntoStatement;
+use duckdb_neo::description::TableDescription;
 use duckdb_neo::error::DuckDBError;
+use duckdb_neo::qualified_name::{QualifiedName, QualifiedNameView};
 
 use super::remote;
 use super::run::Call;
@@ -40,6 +42,10 @@ impl Call<'_> {
     pub fn insert_as_stream(&self, statement: &Statement, parameters: &Parameters) -> Option<Result<u64>> {
         let tokens: Vec<_> = statement.tokens().collect();
         let (head, columns) = shapes::plain_insert(&statement.text, &tokens).filter(|_| parameters.rows() > 1)?;
+        match self.refers_to_itself(&tokens[shapes::after_name(&tokens, 2) - 1].name()?) {
+            Ok(false) => {}
+            other => return other.err().map(Err),
+        }
         let columns: Vec<_> = columns.iter().map(|column| format!("p{column}")).collect();
         // Drivers give parameters any names, or none.
         let fields = parameters.0[0].schema_ref().fields().iter().enumerate();
@@ -54,6 +60,22 @@ impl Call<'_> {
         }))
     }
 
+    /// A row of such a table may need an earlier row of its batch, which one statement would not see.
+    fn refers_to_itself(&self, table: &str) -> Result<bool> {
+        let sql =
+            "FROM duckdb_constraints() WHERE lower(table_name) = lower($1) AND lower(referenced_table) = lower($1)";
+        let mut found = Vec::new();
+        self.query(sql, &[&table], &mut found)?;
+        Ok(found.iter().any(|batch| batch.num_rows() > 0))
+    }
+
+    /// Where the session's search path finds a table that is not temporary.
+    fn home_of(&self, table: &str) -> Option<Namespace> {
+        let found = TableDescription::new(&self.session.connection, &QualifiedName::from_parts(&[table]).ok()?).ok()?;
+        let QualifiedNameView { catalog, schema, .. } = found.qname().ok()?.get_view().ok()?;
+        (catalog.as_deref() != Some("temp")).then_some(Namespace { catalog, schema })
+    }
+
     fn load(&self, sql: &str, rows: Rows) -> Result<u64> {
         Scope::new(&self.context).with_input(rows).enter(|_| self.query(sql, &[], &mut Vec::new()))
     }
@@ -65,6 +87,12 @@ impl Call<'_> {
                 Namespace { catalog: Some("temp".into()), schema: None }
             }
             _ if target.temporary => return Err(Error::Invalid("a temporary table takes no catalog or schema".into())),
+            Namespace { catalog: None, schema: None }
+                if target.if_exists == IfExists::Append
+                    && let Some(home) = self.home_of(&target.table) =>
+            {
+                home
+            }
             Namespace { catalog: None, schema } => {
                 let current = self.namespace()?;
                 Namespace { catalog: current.catalog, schema: schema.clone().or(current.schema) }

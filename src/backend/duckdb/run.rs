@@ -10,7 +10,7 @@ use arrow_schema::{Field, Schema, SchemaRef};
 use duckdb_neo::connection::{Connection, IntoStatement};
 use duckdb_neo::error::DuckDBError;
 use duckdb_neo::query_progress::{QueryProgress, QueryProgressTracker};
-use duckdb_neo::query_result::{ArrowQueryResult, ArrowResultStep, ResultType};
+use duckdb_neo::query_result::{ArrowQueryResult, ArrowResultStep, ResultType, StatementType};
 use duckdb_neo::statement::Statement as Parsed;
 use duckdb_neo::value::Value;
 use duckdb_neo::vector::Unknown;
@@ -184,11 +184,17 @@ impl<'a> Call<'a> {
         let connection = &self.session.connection;
         self.job.check()?;
         let mut result = parsed.arrow_query(connection, values, Some(BATCH_ROWS))?;
+        // Dropping a result waits for the engine's other threads. As it is not stepped again, this aborts nothing.
+        self.step_through(&mut result, receiver).inspect_err(|_| drop(connection.interrupt_query()))
+    }
+
+    fn step_through(&self, result: &mut ArrowQueryResult, receiver: &mut dyn Receiver) -> Result<u64> {
+        let connection = &self.session.connection;
         let (mut shape, mut changed) = (None, 0);
         let mut step = ArrowResultStep::Waiting;
         for round in 0_u64.. {
             if shape.is_none() {
-                shape = shape_of(&result)?;
+                shape = shape_of(result)?;
                 if let Some((schema, ResultType::QueryResult)) = &shape {
                     receiver.start(schema);
                 }
@@ -197,7 +203,13 @@ impl<'a> Call<'a> {
                 (ArrowResultStep::Finished, _) => break,
                 (ArrowResultStep::Canceled, _) => return Err(Error::Cancelled("the statement was interrupted".into())),
                 (ArrowResultStep::Array(array), Some((schema, kind))) => {
-                    let batch = arrow::batch_from_engine(array, schema)?;
+                    let batch = match arrow::batch_from_engine(array, schema) {
+                        // A change gives its rows only once it is complete.
+                        Err(cause) if result.statement_type()? != StatementType::Select => {
+                            return Err(cause.after_effect());
+                        }
+                        batch => batch?,
+                    };
                     match batch.columns().first().and_then(|column| column.as_primitive_opt::<Int64Type>()) {
                         _ if *kind == ResultType::QueryResult => receiver.send(batch)?,
                         Some(count) => changed += count.iter().flatten().sum::<i64>().unsigned_abs(),
