@@ -31,16 +31,22 @@ SETTINGS = {
 }
 
 
-def listeners(process):
-    family = [process, *process.children(recursive=True)]
-    return {each.laddr for member in family for each in member.net_connections() if each.status == "LISTEN"}
+def family(spark, attribute):
+    """Each of Spark's processes, with that list of its own. Its start-up script leaves some that have ended."""
+    for member in [spark, *spark.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            yield member, getattr(member, attribute)()
+
+
+def listeners(spark):
+    sockets = [each for _, own in family(spark, "net_connections") for each in own]
+    return {
+        each.laddr.port: each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == "LISTEN"
+    }
 
 
 def workers(spark):
-    # A child that has just ended has no command line.
-    with suppress(psutil.NoSuchProcess):
-        return [child for child in spark.children(recursive=True) if "--executor-id" in child.cmdline()]
-    return []
+    return [member for member, command in family(spark, "cmdline") if "--executor-id" in command]
 
 
 @pytest.fixture(scope="module")
@@ -59,10 +65,8 @@ def spark(port, tmp_path_factory):
     environment = {"SPARK_HOME": home, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_SCALA_VERSION": "2.13"}
     process = psutil.Popen(command, cwd=tmp_path_factory.mktemp("spark"), env=os.environ | environment)
     try:
-        wait_until(
-            lambda: len(workers(process)) == 2 and port in dict(map(reversed, listeners(process))), 300
-        )
-        assert {address.ip.removeprefix("::ffff:") for address in listeners(process)} == {"127.0.0.1"}
+        wait_until(lambda: len(workers(process)) == 2 and port in listeners(process), 300)
+        assert set(listeners(process).values()) == {"127.0.0.1"}
         yield process
     finally:
         for member in [process, *process.children(recursive=True)]:
@@ -100,9 +104,12 @@ def answer(gateway, backend, number):
 
 
 def assert_same(rows, expected):
+    def roughly(value):
+        # Spark rounds an average of decimals to six places, where DuckDB gives a double.
+        return pytest.approx(value, rel=1e-12, abs=1e-6) if isinstance(value, float) else value
+
     assert expected
-    # Spark rounds an average of decimals to six places, where DuckDB gives a double.
-    assert rows == [pytest.approx(row, rel=1e-12, abs=1e-6) for row in expected]
+    assert rows == [[roughly(value) for value in row] for row in expected]
 
 
 @pytest.mark.parametrize("number", range(1, 23))

@@ -75,9 +75,9 @@ impl Session {
             Err(fault) => return Err(session.login_error(&fault, account)),
         };
         session.is_own = offered.is_some();
-        session.authorization = offered.or(given.filter(|_| account.token.is_some()));
-        // Such a server lets anybody in.
-        if cluster.passthrough && session.authorization.is_none() {
+        session.authorization = offered.or(given);
+        // A handshake that gives no token may have let anybody in.
+        if cluster.passthrough && !session.is_own && account.token.is_none() {
             return Err(Error::Denied(format!("the backend {name} checks no password (backends.{name}.passthrough)")));
         }
         Ok(Arc::new(session))
