@@ -96,7 +96,9 @@ def gateway(spark, port, tmp_path_factory):
 
 def answer(gateway, backend, number):
     """The rows of that query, which Sail's package has. Query 15 makes and drops a view around its own."""
-    statements = (files("pysail") / f"data/tpch/queries/q{number}.sql").read_text().split(";")[:-1]
+    script = (files("pysail") / f"data/tpch/queries/q{number}.sql").read_text()
+    # Spark refuses that view as a lasting one.
+    statements = script.replace("create view", "create temporary view").split(";")[:-1]
     with gateway.flight("admin", headers={"backend": backend}) as session:
         tables = [session.fetch(session.info(sql, 600).endpoints[0].ticket, 600) for sql in statements]
     rows = zip(*(column.to_pylist() for column in tables[len(tables) // 2].columns), strict=True)

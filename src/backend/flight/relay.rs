@@ -66,8 +66,8 @@ impl Prepared {
     async fn bind(&mut self, batches: &[RecordBatch]) -> Result<()> {
         let replies = self.session.put::<DoPutPreparedStatementResult>(self.query(), rows(batches)).await?;
         // A server that keeps no state puts the values into a new handle.
-        let handles = replies.into_iter().filter_map(|reply| reply.prepared_statement_handle);
-        if let Some(handle) = handles.filter(|handle| !handle.is_empty()).next_back() {
+        let mut handles = replies.into_iter().filter_map(|reply| reply.prepared_statement_handle);
+        if let Some(handle) = handles.rfind(|handle| !handle.is_empty()) {
             self.reply.prepared_statement_handle = handle;
         }
         Ok(())
