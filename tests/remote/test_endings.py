@@ -3,10 +3,10 @@
 import signal
 from contextlib import contextmanager
 
-import pymysql
 import pytest
 
-from harness import fails, in_background, password, rows, wait_until
+from harness import fails, in_background, wait_until
+from mysql.support import Wire
 
 each_remote = pytest.mark.parametrize("far", ["warehouse", "orders", "lake"])
 # This join keeps both of its scans open.
@@ -60,12 +60,15 @@ def test_prepared_and_run_never_or_often_on_both_doors(everything, ana, far):
     sql = f"SELECT i FROM {far}.s.numbers WHERE i = ?"
     ana.prepare(sql)
     everything.assert_remotes_are_clear()
-    login = {"host": "127.0.0.1", "port": everything.mysql_port, "user": "ana", "password": password("ana")}
-    with everything.adbc("ana") as adbc, adbc.cursor() as cursor, pymysql.connect(**login) as mysql:
-        rows(mysql, f"PREPARE often AS {sql}")
+    with everything.adbc("ana") as adbc, adbc.cursor() as cursor, Wire(everything, "ana") as mysql:
+        statement = mysql.prepare(sql)
+        everything.assert_remotes_are_clear()
         for i in (1, 2, 3):
             assert cursor.execute(sql, (i,)).fetchall() == [(i,)]
-            assert list(rows(mysql, f"EXECUTE often({i})")) == [(i,)]
+            # One BIGINT goes in, and the fourth packet is the one row.
+            value = i.to_bytes(8, "little")
+            mysql.execute(statement, b"\0\1\x08\0" + value)
+            assert [mysql.read() for _ in range(5)][3] == b"\0\0" + value
         everything.assert_remotes_are_clear()
 
 
