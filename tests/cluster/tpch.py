@@ -32,7 +32,7 @@ SETTINGS = {
 
 
 def family(spark, attribute):
-    """Each of Spark's processes, with that list of its own. Its start-up script leaves some that have ended."""
+    """Each of Spark's processes, with that list of its own. Its start-up script leaves a dead one."""
     for member in [spark, *spark.children(recursive=True)]:
         with suppress(psutil.NoSuchProcess):
             yield member, getattr(member, attribute)()
