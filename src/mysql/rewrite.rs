@@ -13,6 +13,8 @@ const STAND_IN: char = '\x01';
 /// If this is not the last token, a string, a name or a comment was left open.
 const TERMINATOR: &str = "\n;";
 const UTF8_INTRODUCERS: &[&str] = &["_utf8mb4", "_utf8mb3", "_utf8", "_ascii"];
+/// After a literal, each of these shows that it is not a whole pattern, or has its own escape.
+const PATTERN_GOES_ON: &[&str] = &["ESCAPE", "COLLATE", "|", ":", "["];
 
 /// SQL as a client sent it.
 pub struct Source<'a> {
@@ -72,7 +74,9 @@ impl<'a> Source<'a> {
                 sql.extend((!sql.ends_with(['.', '(']) && !sql.is_empty()).then_some(' '));
                 sql.push_str(&dialect.quote_name(&self.name(token)?));
             } else if let Some((literal, count)) = self.literal(rest, target)? {
-                sql.extend([" ", &literal]);
+                let is_pattern = previous.is_some_and(|previous| previous.is_any(&["LIKE", "ILIKE"]))
+                    && !rest.get(count).is_some_and(|next| next.is_any(PATTERN_GOES_ON));
+                sql.extend([" ", &if is_pattern { with_escape(literal, dialect) } else { literal }]);
                 length = count;
             } else {
                 check_bare(token, dialect)?;
@@ -184,6 +188,17 @@ pub fn unescape(string: &[u8]) -> Vec<u8> {
         }
     }
     value
+}
+
+/// In MySQL's patterns a backslash escapes, unless it is the last character. DuckDB and SQLite have no default escape.
+fn with_escape(pattern: String, dialect: Dialect) -> String {
+    match pattern.strip_suffix('\'') {
+        Some(open) if matches!(dialect, Dialect::Duckdb | Dialect::Sqlite) && open.contains('\\') => {
+            let last_backslashes = open.len() - open.trim_end_matches('\\').len();
+            format!(r"{open}{}' ESCAPE '\' ", r"\".repeat(last_backslashes % 2))
+        }
+        _ => pattern,
+    }
 }
 
 fn quote_bytes(bytes: &[u8], dialect: Dialect) -> String {

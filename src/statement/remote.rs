@@ -141,13 +141,13 @@ impl Reach {
     ) -> Result<()> {
         let statement = self.parse(backend, sql).await?;
         let is_harmless = statement.residue == Residue::None;
-        let (visit, outcome) =
+        let (mut visit, (outcome, is_in_transaction)) =
             self.call(backend, move |connection, context| read(connection, statement, context).boxed()).await?;
         let Outcome::Rows(rows) = outcome else { return Err(not_a_read()) };
         started.send(rows.schema.clone()).ok();
         let send = |batch| sender.send(Ok(Some(batch))).map_err(|_| ended());
         rows.decoded().map_err(|error| from_backend(backend, error)).try_for_each(send).await?;
-        if is_harmless {
+        if is_harmless && (!is_in_transaction || visit.roll_back().await.is_ok()) {
             visit.give_back();
         }
         Ok(())
@@ -230,20 +230,34 @@ impl Reach {
 }
 
 impl Visit {
+    async fn roll_back(&mut self) -> Result<()> {
+        self.lease.connection().end_transaction(false, &self.context).await
+    }
+
     fn give_back(self) {
         self.tenancy.give_back(self.lease);
     }
 }
 
-/// A function that is not known to be harmless may write, so where it can be, the session is made read-only first.
-async fn read(connection: &mut dyn Connection, statement: Arc<Statement>, context: &Context) -> Result<Outcome> {
-    if statement.residue != Residue::None && matches!(statement.dialect, Dialect::Postgres | Dialect::Duckdb) {
-        match connection.begin("READ ONLY", context).await {
-            Ok(()) | Err(Error::Unsupported(_)) => {}
+/// Where a read could write, it runs in a read-only transaction. The flag tells whether one was begun.
+async fn read(
+    connection: &mut dyn Connection,
+    statement: Arc<Statement>,
+    context: &Context,
+) -> Result<(Outcome, bool)> {
+    let may_write = match statement.dialect {
+        // Any view may call a function that writes.
+        Dialect::Postgres => true,
+        Dialect::Duckdb => statement.residue != Residue::None,
+        _ => false,
+    };
+    let is_in_transaction = may_write
+        && match connection.begin("READ ONLY", context).await {
+            Ok(()) => true,
+            Err(Error::Unsupported(_)) => false,
             Err(error) => return Err(error),
-        }
-    }
-    connection.execute(&statement, Parameters::default(), context).await
+        };
+    Ok((connection.execute(&statement, Parameters::default(), context).await?, is_in_transaction))
 }
 
 fn not_a_read() -> Error {

@@ -236,3 +236,18 @@ def test_a_backend_whose_dialect_is_unknown_is_refused(serve):
         with fails(1235, "backends.other.dialect"):
             rows(ana, "SELECT 1")
         assert len(rows(ana, "SHOW PROCESSLIST")) == 1
+
+
+def test_a_backslash_escapes_in_a_like_pattern(gateway, backend):
+    ana = connect(gateway, database=backend)
+    for condition, expected in [
+        (r"'a_b' LIKE 'a\_b'", 1),
+        (r"'axb' LIKE 'a\_b'", 0),
+        (r"('a%' NOT LIKE 'a\%') OR 1 = 0", 0),
+        (r"'a\\b' LIKE 'a\\\\b'", 1),
+        (r"'a\\x' LIKE 'a\_' ESCAPE '!'", 1),
+    ]:
+        assert value(ana, f"SELECT {condition}") == expected, condition
+    # PostgreSQL refuses a pattern that ends in its escape.
+    if backend != "orders":
+        assert value(ana, r"SELECT 'a\\' LIKE 'a\\'") == 1

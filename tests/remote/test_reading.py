@@ -218,3 +218,36 @@ def test_a_backend_and_a_local_catalog_cannot_share_a_name(everything, orders, t
         with fails("INVALID_ARGUMENT", "name of a backend"):
             admin.update("ATTACH ':memory:' AS Orders")
         assert admin.value("SELECT count(*) FROM orders.s.numbers") == 3
+
+
+def test_a_view_cannot_write(ana, orders):
+    orders.execute("""
+        CREATE TABLE s.log (i INT);
+        CREATE FUNCTION s.note() RETURNS INT LANGUAGE sql AS 'INSERT INTO s.log VALUES (1) RETURNING i';
+        CREATE VIEW s.noting AS SELECT s.note()""")
+    for sql in ("FROM orders.s.noting", "FROM remote_query('orders', 'SELECT * FROM s.noting')"):
+        with fails(("INVALID_ARGUMENT", "PERMISSION_DENIED"), "read-only"):
+            ana.rows(sql)
+    assert ana.rows("FROM orders.s.log") == []
+
+
+def test_postgres_values_are_right_or_refused(ana, orders):
+    orders.execute("""
+        CREATE TABLE s.odd AS
+        SELECT 'infinity'::date AS until, 2.5::money AS price, int4range(1, 3) AS span""")
+    for table in ("orders.s.odd", "remote_query('orders', 'SELECT * FROM s.odd')"):
+        with fails("INVALID_ARGUMENT", "until", "cast it to text"):
+            ana.rows(f"FROM {table}")
+    for table in ("orders.s.odd", "remote_query('orders', 'SELECT price, span FROM s.odd')"):
+        assert ana.rows(f"SELECT price FROM {table} WHERE span IN ('[1,3)', 'no range')") == [("$2.50",)]
+        assert ana.rows(f"SELECT price FROM {table} WHERE span = 'no range'") == []
+
+
+def test_sqlite_numerics_keep_all_their_digits(federate, lite):
+    lite.execute("""
+        CREATE TABLE t (a NUMERIC, b DECIMAL(20, 2));
+        INSERT INTO t VALUES (9007199254740993, 9007199254740993), (0.1 + 0.2, 1.25), (NULL, NULL)""")
+    with federate(lite=lite) as gateway, gateway.flight("rita") as rita:
+        large, (double, price), nulls = rita.rows("FROM lite.main.t")
+    assert large == ("9007199254740993", "9007199254740993")
+    assert (float(double), price, nulls) == (0.1 + 0.2, "1.25", (None, None))

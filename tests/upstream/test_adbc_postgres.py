@@ -244,3 +244,53 @@ def test_the_gateway_starts_without_the_database_and_serves_it_once_it_is_up(sta
             server.start()
             assert ana.value("SELECT 1") == 1
         gateway.assert_nothing_held()
+
+
+each_path = pytest.mark.parametrize(("where", "parameters"), [("", None), ("WHERE $1 = 1", (1,))])
+
+
+@each_path
+def test_types_that_the_driver_misreads_arrive_right(serve, where, parameters):
+    values = {
+        "12.5::money": "$12.50",
+        "ARRAY[1::money]": "{$1.00}",
+        "4000000000::oid": 4000000000,
+        "ARRAY[4000000000::oid, NULL]": [4000000000, None],
+        "'10.0.0.1/8'::inet": "10.0.0.1/8",
+        "NULL::inet": None,
+        "'01:02:03+04'::timetz": "01:02:03+04",
+        "int4range(1, 3)": "[1,3)",
+        "'<a/>'::xml": "<a/>",
+        "'a'::bytea": b"a",
+    }
+    columns = ", ".join(f'{sql} AS "Odd {index}"' for index, sql in enumerate(values))
+    with serve().adbc("ana") as ana:
+        assert rows(ana, f"SELECT {columns} {where}; -- done", parameters) == [tuple(values.values())]
+        ordered = f"SELECT i::money FROM generate_series(1, 3) AS i {where} ORDER BY i DESC"
+        assert rows(ana, ordered, parameters) == [("$3.00",), ("$2.00",), ("$1.00",)]
+
+
+@each_path
+def test_an_infinite_time_is_an_error_that_names_its_column(serve, where, parameters):
+    values = [
+        f"'{sign}infinity'::{kind}" for sign in ("", "-") for kind in ("date", "timestamp", "timestamptz")
+    ]
+    with serve().adbc("ana") as ana:
+        for value in [*values, "ARRAY['infinity'::date]", "'294276-12-31'::timestamp"]:
+            with fails("INVALID_ARGUMENT", "until", "cast it to text"):
+                rows(ana, f"SELECT {value} AS until {where}", parameters)
+        with ana.cursor() as cursor:
+            cursor.execute(f"SELECT '4714-11-24 BC'::date, '4714-11-24 BC'::timestamp {where}", parameters)
+            assert [column[0].value for column in cursor.fetch_arrow_table().columns] == [
+                -2440588,
+                -2440588 * 86400 * 10**6,
+            ]
+
+
+@each_path
+def test_a_write_whose_rows_cannot_be_read_is_undone(serve, postgres, where, parameters):
+    with serve().adbc("ana") as ana:
+        for value in ("id::money", "'infinity'::date"):
+            with fails("INVALID_ARGUMENT", "odd", "cast it to text"):
+                rows(ana, f"INSERT INTO t SELECT 1 {where} RETURNING {value} AS odd", parameters)
+    assert postgres.rows("SELECT * FROM t") == []

@@ -114,7 +114,7 @@ impl Session {
             table.table_columns.iter().map(|column| Field::new(&column.column_name, declared(column), true)).collect()
         } else {
             let [catalog, schema] = [catalog, schema].map(|name| Some(name).filter(|name| !name.is_empty()));
-            self.connection.get_table_schema(catalog, schema, &table.table_name)?.fields
+            self.delivered(self.connection.get_table_schema(catalog, schema, &table.table_name)?).fields
         };
         let describe = |field: &Field| {
             let column = table.table_columns.iter().find(|column| column.column_name == *field.name());

@@ -5,6 +5,7 @@ mod ingest;
 mod keys;
 mod login;
 mod postgres;
+mod postgres_results;
 mod run;
 mod session;
 mod sqlite;
@@ -18,7 +19,7 @@ use async_trait::async_trait;
 use login::Login;
 pub use postgres::type_name as postgres_type;
 use session::{Driver, Health, Session};
-pub use sqlite::data_type as sqlite_type;
+pub use sqlite::exact_type as sqlite_type;
 use tokio_util::task::TaskTracker;
 
 use super::blocking::{Job, Threads, Worker};

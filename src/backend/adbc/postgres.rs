@@ -10,7 +10,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, Schema};
 
 use super::session::Session;
-use super::values;
+use super::{postgres_results, values};
 use crate::backend::blocking::{Job, Sink};
 use crate::error::Result;
 use crate::net;
@@ -18,6 +18,7 @@ use crate::sql::lexer::TokenKind;
 use crate::sql::{Dialect, Kind, Statement};
 
 pub const READ_ONLY: &str = "25006";
+pub const TYPE_KEY: &str = "POSTGRESQL:type";
 const BATCH_BYTES: usize = 1 << 20;
 /// How many rows a cursor is asked for while their size is unknown.
 const FIRST_FETCH: usize = 64;
@@ -41,6 +42,10 @@ impl Session {
             return Ok(0);
         }
         let bound = without_copy(self.bound(&sql, rows)?)?;
+        if statement.kind == Kind::DataChange && statement.returns_rows {
+            // The write must not stay if its rows cannot be read.
+            return self.atomically(job, |session| session.run(job, bound, true, sink));
+        }
         self.run(job, bound, statement.returns_rows, sink)
     }
 
@@ -48,20 +53,30 @@ impl Session {
     fn copy_out(&mut self, job: &Job, statement: &Statement, sink: &mut Sink) -> Result<u64> {
         // The line break ends a trailing comment.
         let mut query = self.statement(&format!("{}\n", statement.text))?;
+        let mut columns = query.execute_schema()?;
+        if statement.kind == Kind::Read
+            && let Some(sql) = postgres_results::with_texts(&statement.text, &columns)
+        {
+            query = self.statement(&sql)?;
+            columns = query.execute_schema()?;
+        }
         query.set_option(option("batch_size_hint_bytes"), BATCH_BYTES.to_string().into())?;
         // The server is silent until it has a buffer full of rows.
-        let columns = query.execute_schema()?;
         if !columns.fields().is_empty() {
-            sink.expect(columns.into());
+            sink.expect(postgres_results::checked_columns(&columns)?);
         }
         self.run(job, query, true, sink)
     }
 
     /// `COPY` takes no parameters, and without it the driver reads a whole result into memory. So a cursor is used.
     fn fetch(&mut self, job: &Job, sql: &str, row: RecordBatch, sink: &mut Sink) -> Result<()> {
-        self.bound(&format!("DECLARE flightgate NO SCROLL CURSOR FOR {sql}"), vec![row])?.execute_update()?;
-        self.health.ran.store(true, Relaxed);
-        sink.start(&self.statement("FETCH flightgate")?.execute_schema()?.into());
+        let mut sent = self.declare(sql, row.clone())?;
+        if let Some(sql) = postgres_results::with_texts(sql, &sent) {
+            self.command("CLOSE flightgate")?;
+            sent = self.declare(&sql, row)?;
+        }
+        let columns = postgres_results::checked_columns(&sent)?;
+        sink.start(&columns);
         let mut wanted = FIRST_FETCH;
         loop {
             job.check()?;
@@ -70,13 +85,20 @@ impl Session {
             for batch in fetch.execute()? {
                 let batch = batch?;
                 (rows, bytes) = (rows + batch.num_rows(), bytes + crate::ipc::data_size(&batch));
-                sink.send(batch)?;
+                sink.send(postgres_results::correct(&batch, &columns)?)?;
             }
             if rows < wanted {
                 return self.command("CLOSE flightgate");
             }
             wanted = (rows * BATCH_BYTES / bytes).clamp(1, wanted * 8);
         }
+    }
+
+    /// Opens the cursor, which runs nothing yet, and gives its columns.
+    fn declare(&mut self, sql: &str, row: RecordBatch) -> Result<Schema> {
+        self.bound(&format!("DECLARE flightgate NO SCROLL CURSOR FOR {sql}"), vec![row])?.execute_update()?;
+        self.health.ran.store(true, Relaxed);
+        Ok(self.statement("FETCH flightgate")?.execute_schema()?)
     }
 
     /// Puts a cast around each placeholder that the driver would bind wrongly. Values never enter the SQL.
@@ -152,7 +174,7 @@ fn without_copy(mut statement: ManagedStatement) -> Result<ManagedStatement> {
 
 /// The server's name for a column's type. The driver has none for a type that was created after its login.
 pub fn type_name(field: &Field) -> Option<&str> {
-    field.metadata().get("POSTGRESQL:type").map(String::as_str).filter(|name| !name.starts_with("unnamed<"))
+    field.metadata().get(TYPE_KEY).map(String::as_str).filter(|name| !name.starts_with("unnamed<"))
 }
 
 pub fn has_state(error: &adbc_core::error::Error, state: &str) -> bool {

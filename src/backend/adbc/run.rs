@@ -8,7 +8,7 @@ use arrow_array::{RecordBatch, RecordBatchIterator};
 use arrow_schema::Schema;
 
 use super::session::{Driver, Session, Transaction, if_supported};
-use super::{postgres, sqlite, values, words};
+use super::{postgres, postgres_results, sqlite, values, words};
 use crate::backend::blocking::{Job, Sink};
 use crate::backend::{Description, Parameters};
 use crate::config::Role;
@@ -32,7 +32,13 @@ impl Session {
             Some(schema) => schema.fields().iter().map(|field| field.as_ref().clone()).collect(),
             None => Description::untyped_parameters(statement),
         };
+        let columns = columns.map(|sent| self.delivered(sent));
         Ok(Description { columns: columns.filter(|columns| !columns.fields().is_empty()).map(Into::into), parameters })
+    }
+
+    /// What clients get for the columns that the driver reports.
+    pub fn delivered(&self, sent: Schema) -> Schema {
+        if self.driver == Driver::Postgres { postgres_results::columns(&sent) } else { sent }
     }
 
     pub fn execute(
@@ -77,14 +83,17 @@ impl Session {
             return Ok(statement.execute_update()?.map_or(0, i64::unsigned_abs));
         }
         let batches = statement.execute()?;
-        let has_columns = !batches.schema().fields().is_empty();
+        let is_postgres = self.driver == Driver::Postgres;
+        let columns =
+            if is_postgres { postgres_results::checked_columns(&batches.schema())? } else { batches.schema() };
+        let has_columns = !columns.fields().is_empty();
         if has_columns {
-            sink.start(&batches.schema());
+            sink.start(&columns);
         }
         for batch in batches {
             let batch = batch.map_err(|error| Error::Invalid(words(&error.to_string())))?;
             if has_columns {
-                sink.send(batch)?;
+                sink.send(if is_postgres { postgres_results::correct(&batch, &columns)? } else { batch })?;
             }
         }
         Ok(0)

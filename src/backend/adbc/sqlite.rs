@@ -51,6 +51,15 @@ fn has_verb(statement: &Statement, verb: &str) -> bool {
     statement.tokens().find(|token| !token.is_any(&["EXPLAIN", "QUERY", "PLAN"])).is_some_and(|token| token.is(verb))
 }
 
+/// Like `data_type`, but a `NUMERIC` column keeps both integers and doubles, and only text holds all of those.
+pub fn exact_type(declared: &str) -> DataType {
+    let is_real = ["REAL", "FLOA", "DOUB"].iter().any(|part| declared.to_uppercase().contains(part));
+    match data_type(declared) {
+        DataType::Float64 if !is_real => DataType::Utf8,
+        other => other,
+    }
+}
+
 /// The type that holds a column's values, by SQLite's rules for a declared type. Text holds whatever else is declared.
 pub fn data_type(declared: &str) -> DataType {
     let declared = declared.to_uppercase();

@@ -151,19 +151,12 @@ impl Table {
 impl Column {
     fn of_table(field: Field, dialect: Dialect) -> Self {
         let name = dialect.quote_name(field.name());
-        let as_text = match (dialect, field.data_type()) {
-            // Any column there may hold any value.
-            (Dialect::Sqlite, DataType::Utf8) => true,
-            // The driver gives a type that it does not know, such as a range, in the server's own bytes.
-            (Dialect::Postgres, DataType::Binary) => field.extension_type_name() == Some("arrow.opaque"),
-            // It gives money without its decimal point.
-            (Dialect::Postgres, _) => postgres_type(&field) == Some("money"),
-            _ => false,
-        };
-        if !as_text {
+        if dialect != Dialect::Sqlite || field.data_type() != &DataType::Utf8 {
             return Self { sql: name, sent: field };
         }
-        Self { sql: format!("CAST({name} AS TEXT)"), sent: Field::new(field.name(), DataType::Utf8, true) }
+        // Any column there may hold any value, and a cast would round a double to 15 digits.
+        let sql = format!("CASE typeof({name}) WHEN 'real' THEN quote({name}) ELSE CAST({name} AS TEXT) END");
+        Self { sql, sent: field }
     }
 }
 

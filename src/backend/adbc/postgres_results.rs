@@ -1,0 +1,110 @@
+//! Corrects what PostgreSQL's driver would deliver wrongly, by the type names that it puts on each column.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Date32Type, Int32Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::{Array, ArrayRef, ListArray, RecordBatch, RecordBatchOptions, StructArray};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
+
+use super::postgres::{TYPE_KEY, type_name};
+use crate::error::{Error, Result};
+use crate::sql::Dialect;
+
+/// The server's first day, in 4714 BC. The driver wraps infinities, and the last 30 years of timestamps, to before it.
+const FIRST_DAY: i32 = -2_440_588;
+const FIRST_MICROSECOND: i64 = FIRST_DAY as i64 * 86_400_000_000;
+
+/// The columns as clients get them.
+pub fn columns(sent: &Schema) -> Schema {
+    Schema::new(sent.fields().iter().map(column).collect::<Vec<_>>())
+}
+
+fn column(sent: &FieldRef) -> FieldRef {
+    let retyped = |data_type| Arc::new(sent.as_ref().clone().with_data_type(data_type));
+    match sent.data_type() {
+        _ if needs_text(sent) || type_name(sent) == Some("xml") => {
+            // The name tells a remote table that the server does not compare this as text.
+            let name = (TYPE_KEY.to_owned(), type_name(sent).unwrap_or("unknown").to_owned());
+            let metadata = std::collections::HashMap::from([name]);
+            Arc::new(Field::new(sent.name(), DataType::Utf8, true).with_metadata(metadata))
+        }
+        DataType::Int32 if type_name(sent) == Some("oid") => retyped(DataType::Int64),
+        DataType::List(item) => retyped(DataType::List(column(item))),
+        DataType::Struct(fields) => retyped(DataType::Struct(fields.iter().map(column).collect())),
+        _ => sent.clone(),
+    }
+}
+
+/// The driver gives a type that it does not know in the server's own bytes, and money without its decimal point.
+fn needs_text(sent: &Field) -> bool {
+    match (sent.data_type(), type_name(sent)) {
+        (_, Some("money" | "regproc")) => true,
+        (_, Some("void" | "xml")) => false,
+        (DataType::List(item), _) => needs_text(item),
+        (DataType::Struct(fields), _) => fields.iter().any(|field| needs_text(field)),
+        _ => sent.extension_type_name() == Some("arrow.opaque"),
+    }
+}
+
+/// The read `sql` with a cast to text on each column that needs one, if any does.
+pub fn with_texts(sql: &str, sent: &Schema) -> Option<String> {
+    sent.fields().iter().any(|field| needs_text(field)).then(|| {
+        let select = |(index, field): (usize, &FieldRef)| {
+            let cast = if needs_text(field) { "::pg_catalog.text" } else { "" };
+            format!("c{index}{cast} AS {}", Dialect::Postgres.quote_name(field.name()))
+        };
+        let list: Vec<_> = sent.fields().iter().enumerate().map(select).collect();
+        // By position, since names may repeat.
+        let names: Vec<_> = (0..list.len()).map(|index| format!("c{index}")).collect();
+        format!("SELECT {} FROM ({sql}\n) AS flightgate ({})", list.join(", "), names.join(", "))
+    })
+}
+
+/// The columns of a result that is about to be read, when it is too late for a cast.
+pub fn checked_columns(sent: &Schema) -> Result<SchemaRef> {
+    match sent.fields().iter().find(|field| needs_text(field)) {
+        Some(field) => Err(unreadable(field.name(), "has a type that PostgreSQL's driver cannot read")),
+        None => Ok(Arc::new(columns(sent))),
+    }
+}
+
+pub fn correct(batch: &RecordBatch, columns: &SchemaRef) -> Result<RecordBatch> {
+    let arrays = batch.columns().iter().zip(columns.fields());
+    let arrays = arrays.map(|(array, field)| values(array, field, field.name())).collect::<Result<_>>()?;
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(columns.clone(), arrays, &options)?)
+}
+
+fn values(array: &ArrayRef, wanted: &Field, column: &str) -> Result<ArrayRef> {
+    let is_wrapped = match array.data_type() {
+        DataType::Date32 => array.as_primitive::<Date32Type>().iter().flatten().any(|day| day < FIRST_DAY),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            array.as_primitive::<TimestampMicrosecondType>().iter().flatten().any(|time| time < FIRST_MICROSECOND)
+        }
+        _ => false,
+    };
+    if is_wrapped {
+        return Err(unreadable(column, "holds infinity, -infinity or a time too late for Arrow"));
+    }
+    Ok(match (array.data_type(), wanted.data_type()) {
+        (DataType::Int32, DataType::Int64) => {
+            Arc::new(array.as_primitive::<Int32Type>().unary::<_, Int64Type>(|oid| oid.cast_unsigned().into()))
+        }
+        (DataType::Binary, DataType::Utf8) => arrow_cast::cast(array, &DataType::Utf8)?,
+        (DataType::List(_), DataType::List(item)) => {
+            let (_, offsets, items, nulls) = array.as_list::<i32>().clone().into_parts();
+            Arc::new(ListArray::try_new(item.clone(), offsets, values(&items, item, column)?, nulls)?)
+        }
+        (DataType::Struct(_), DataType::Struct(fields)) if !fields.is_empty() => {
+            let parts = array.as_struct().columns().iter().zip(fields);
+            let parts = parts.map(|(part, field)| values(part, field, column)).collect::<Result<_>>()?;
+            Arc::new(StructArray::try_new(fields.clone(), parts, array.nulls().cloned())?)
+        }
+        _ => array.clone(),
+    })
+}
+
+fn unreadable(column: &str, cause: &str) -> Error {
+    Error::Invalid(format!("the column {column:?} {cause}; cast it to text in PostgreSQL's SQL"))
+}
