@@ -116,9 +116,12 @@ def start(lab: Lab) -> Iterator[Row]:
 
             def ask() -> None:
                 server = launch(own)
-                while not is_listening(server.port):
+                query = own.command("statements", server, seconds=0, sql="SELECT count(*) FROM flights", sum=10000)
+                deadline = time.monotonic() + 60
+                # ROAPI listens for a moment, and closes the port again, before it serves.
+                while not is_listening(server.port) or subprocess.run(query, capture_output=True).returncode:
+                    expect(time.monotonic() < deadline, True)
                     time.sleep(0.001)
-                own.statements(server, "time", sql="SELECT count(*) FROM flights", sum=10000)
 
             return once(ask)
 

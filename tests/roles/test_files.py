@@ -4,6 +4,7 @@ import contextlib
 from pathlib import Path
 
 import duckdb
+import duckdb
 import pytest
 
 from harness import configuration, fails, run
@@ -66,13 +67,15 @@ def test_the_engines_lock_cannot_be_lifted(unchanged, setting):
                 session.update(f"{verb} {setting}")
 
 
-def test_reading_the_database_file_does_not_let_a_second_gateway_in(gateway):
+def test_reading_the_database_file_lets_no_other_process_in(gateway):
     with gateway.flight("rita") as rita:
         with contextlib.suppress(Exception):
             rita.table(f"FROM read_csv('{gateway.folder}/local.duckdb')")
         second = run("serve", folder=gateway.folder, check=False)
         assert second.returncode != 0
         assert "local.duckdb" in second.stderr
+        with pytest.raises(duckdb.IOException, match="lock"):
+            duckdb.connect(gateway.folder / "local.duckdb")
     gateway.assert_nothing_held()
 
 

@@ -5,14 +5,13 @@
 //! as it is stored, and no session can reach it on the way.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind, Read, Seek};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::database::Database;
 use super::host::Settings;
-use super::run::Session;
 use super::seat::Seat;
 use crate::config::DuckdbConfig;
 use crate::error::{Error, Result};
@@ -39,7 +38,7 @@ pub fn back_up(seat: &Seat, Settings { name, config }: Settings, target: &Path) 
         // A transaction that has changed the catalog holds checkpoints off. This one is never committed.
         session.command("BEGIN")?;
         session.command(&format!("CREATE SCHEMA flightgate_backup_{:032x}", rand::random::<u128>()))?;
-        let copied = copy_files(session, source, &copy, &stop);
+        let copied = copy_files(source, &copy, &stop);
         session.command("ROLLBACK")?;
         copied.map_err(on_disk)
     })?;
@@ -57,19 +56,13 @@ pub fn back_up(seat: &Seat, Settings { name, config }: Settings, target: &Path) 
 }
 
 /// The log goes first: the blocks that it refers to are in the file by then.
-fn copy_files(session: &Session, source: &Path, copy: &Path, stop: &Stop) -> io::Result<()> {
+fn copy_files(source: &Path, copy: &Path, stop: &Stop) -> io::Result<()> {
     match File::open(source.with_added_extension("wal")) {
         Ok(log) => copy_file(&log, &copy.with_added_extension("wal"), stop)?,
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         Err(error) => return Err(error),
     }
-    let mut kept = session.database.reader.lock();
-    let file = match &mut *kept {
-        Some(file) => file,
-        None => kept.insert(File::open(source)?),
-    };
-    file.rewind()?;
-    copy_file(file, copy, stop)
+    copy_file(&File::open(source)?, copy, stop)
 }
 
 /// Copies as much as `source` holds now, however it grows meanwhile.

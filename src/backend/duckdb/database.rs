@@ -1,20 +1,19 @@
 //! Opens the database, runs the operator's set-up, and locks the engine.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use arrow_flight::sql::SqlInfo;
 use duckdb_neo::Parameters;
 use duckdb_neo::connection::Connection;
 use duckdb_neo::environment::{Environment, StorageLocation};
 use duckdb_neo::instance::{AttachBuilder, Instance, InstanceBuilder};
 use duckdb_neo::vector::Unknown;
-use parking_lot::Mutex;
 
 use super::gate::{self, Gate, PRINTS_PROGRESS};
 use super::types::Types;
-use super::{errand, remote, scan};
+use super::{errand, lock, remote, scan};
 use crate::backend::metadata::Facts;
 use crate::config::DuckdbConfig;
 use crate::error::Result;
@@ -48,8 +47,7 @@ pub struct Database {
     pub facts: Facts,
     pub types: Types,
     // These come after `instance`, so that they outlast it.
-    /// The database's file, once a backup has opened it. Closing it would drop DuckDB's lock on the file.
-    pub reader: Mutex<Option<File>>,
+    _file_lock: Option<File>,
     _spill: Spill,
     _lock: Option<File>,
 }
@@ -57,7 +55,7 @@ pub struct Database {
 impl Database {
     pub fn open(name: &str, config: &DuckdbConfig) -> anyhow::Result<Self> {
         let setting = |key: &str| format!("backends.{name}.{key}");
-        let lock = config.file().map(lock_beside).transpose().with_context(|| setting("path"))?;
+        let lock = config.file().map(lock::beside).transpose().with_context(|| setting("path"))?;
         let spill = Spill::new(config);
         let instance = InstanceBuilder::new()
             .option("temp_directory", spill.0.to_string_lossy())
@@ -69,6 +67,7 @@ impl Database {
             .file()
             .map_or(StorageLocation::InMemory, |file| StorageLocation::OnDisk(file.to_string_lossy().into()));
         instance.attach(AttachBuilder::new(location).make_default()).map_err(words).with_context(|| setting("path"))?;
+        let file_lock = config.file().map(lock::take_over).transpose().with_context(|| setting("path"))?;
 
         let connection = instance.connect()?;
         let run = |sql: &str| -> anyhow::Result<()> {
@@ -124,15 +123,7 @@ impl Database {
             list(&mut SESSION_SETTINGS.iter().copied()),
         ))
         .with_context(|| setting("allowed_paths"))?;
-        Ok(Self {
-            instance,
-            gate,
-            facts,
-            types: Types::default(),
-            reader: Mutex::default(),
-            _spill: spill,
-            _lock: lock,
-        })
+        Ok(Self { instance, gate, facts, types: Types::default(), _file_lock: file_lock, _spill: spill, _lock: lock })
     }
 
     pub fn connect(&self) -> Result<Connection> {
@@ -155,20 +146,6 @@ impl Database {
 /// The engine's message without the SQL that it quotes, which may hold a secret.
 fn words(error: duckdb_neo::Error) -> anyhow::Error {
     anyhow!("{}", error.message.split("\n\nLINE ").next().unwrap_or_default())
-}
-
-/// DuckDB's own lock is dropped as soon as any statement opens the database's file, so a second one is held beside it.
-fn lock_beside(database: &Path) -> anyhow::Result<File> {
-    let path = database.with_added_extension("lock");
-    let file = File::options().create(true).append(true).open(&path);
-    let file = file.with_context(|| format!("cannot create {}", path.display()))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => {
-            bail!("{} is locked: another gateway or backend has it open", database.display())
-        }
-        Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
-    }
 }
 
 /// Where the engine spills. SQL may read this folder, so its name is random. The engine creates it at first need.

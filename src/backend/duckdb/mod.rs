@@ -10,6 +10,7 @@ pub mod fuzz;
 mod gate;
 mod host;
 mod ingest;
+mod lock;
 mod remote;
 mod run;
 mod scan;
