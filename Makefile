@@ -28,8 +28,11 @@ run: build
 build:
 	cargo build $(CARGO_FLAGS)
 
-test: build $(TOOLS)
-	cargo test $(CARGO_FLAGS)
+# The unit tests are not optimised, which saves minutes. The others run the binary as users build it.
+test: $(TOOLS)
+	cargo build $(CARGO_FLAGS) --bins --examples
+	cargo test $(CARGO_FLAGS) --lib --config 'profile.release.package.flightgate.opt-level=0'
+	cargo test $(CARGO_FLAGS) --test gateway
 	$(VENV)/bin/pytest
 
 # TPC-H through the gateway on Spark. It needs Java and 8 GB of memory, and is not part of CI.
