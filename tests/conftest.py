@@ -10,6 +10,7 @@ from clients import official  # noqa: E402
 from clients.drivers import Drivers  # noqa: E402
 from harness import Gateway  # noqa: E402
 from harness.postgres import Database, Postgres  # noqa: E402
+from harness.sail import running_sail  # noqa: E402
 
 
 @contextmanager
@@ -57,6 +58,13 @@ def postgres(postgres_server):
     """An empty PostgreSQL database."""
     with Database(postgres_server) as database:
         yield database
+
+
+@pytest.fixture(scope="module")
+def sail(tmp_path_factory):
+    """The settings of a backend that is a running Sail cluster."""
+    with running_sail(tmp_path_factory.mktemp("sail")) as backend:
+        yield backend
 
 
 @pytest.fixture(scope="session")

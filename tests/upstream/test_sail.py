@@ -6,13 +6,6 @@ import pytest
 from clients.base import DriverError
 from clients.drivers import Drivers
 from harness import Gateway, fails, pb, rows
-from harness.sail import running_sail
-
-
-@pytest.fixture(scope="module")
-def sail(tmp_path_factory):
-    with running_sail(tmp_path_factory.mktemp("sail")) as backend:
-        yield backend
 
 
 @pytest.fixture(scope="module")
