@@ -90,8 +90,12 @@ impl Admin for AdminService {
 
     async fn reload(&self, request: Request<ReloadRequest>) -> Reply<ReloadResponse> {
         let (admin, _) = open(request)?;
-        let settings = self.act(admin, "reload".into(), |gateway| async move { gateway.reload().await }).await?;
-        Ok(Response::new(ReloadResponse { needs_restart: settings.into_iter().map(str::to_owned).collect() }))
+        let done = self.act(admin, "reload".into(), |gateway| async move { gateway.reload().await }).await?;
+        Ok(Response::new(ReloadResponse {
+            needs_restart: done.needs_restart.into_iter().map(str::to_owned).collect(),
+            file: done.file.display().to_string(),
+            created_databases: done.created.iter().map(|file| file.display().to_string()).collect(),
+        }))
     }
 
     async fn set_user_disabled(&self, request: Request<SetUserDisabledRequest>) -> Reply<SetUserDisabledResponse> {

@@ -6,26 +6,25 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use tokio::task::spawn_blocking;
 use tokio_util::task::TaskTracker;
 
-use super::duckdb::{Duckdb, Settings};
+use super::duckdb::{self, Duckdb, Settings};
 use super::{Backend, Engine};
 use crate::config::BackendConfig;
 use crate::gauge::Held;
+use crate::sql::{Dialect, Script};
 
+type Configs = BTreeMap<String, BackendConfig>;
 pub type Backends = BTreeMap<String, Arc<Backend>>;
 
 /// A name that `old` has keeps its identity, and a backend whose settings are the same is kept as it is.
-pub async fn open_all(
-    configs: &BTreeMap<String, BackendConfig>,
-    old: &Backends,
-    held: &Held,
-    tasks: &TaskTracker,
-) -> Result<Backends> {
+pub async fn open_all(configs: &Configs, old: &Backends, held: &Held, tasks: &TaskTracker) -> Result<Backends> {
     let mut new = Backends::new();
     let outcome = async {
         protect_memory(configs, old).await?;
+        rehearse_all(configs, old, true).await?;
         for (name, config) in configs {
             let previous = old.get(name);
             let backend = match (previous, engine_on_same_file(config, old)) {
@@ -41,12 +40,17 @@ pub async fn open_all(
             new.insert(name.clone(), backend);
         }
         for (engine, settings) in embedded(&new) {
-            engine.rehearse(settings).await?;
+            if engine.keeps_catalogs(&settings).await {
+                check_names(configs, &settings.name, &engine.catalogs().await)?;
+            }
         }
         for (engine, settings) in embedded(&new) {
+            let name = settings.name.clone();
             engine.apply(settings).await?;
+            // A new `init_sql` may have made a catalog that its text does not name.
+            check_names(configs, &name, &engine.catalogs().await)?;
         }
-        check_names(&new).await
+        anyhow::Ok(())
     }
     .await;
     if outcome.is_err() {
@@ -78,20 +82,37 @@ fn embedded(backends: &Backends) -> Vec<(&Duckdb, Settings)> {
     backends.values().filter_map(|backend| backend.engine.embedded().zip(with_settings(backend))).collect()
 }
 
+/// Finds what can be found without opening a real database, for `check` too. It skips what `old` already runs with.
+pub async fn rehearse_all(configs: &Configs, old: &Backends, with_extensions: bool) -> Result<()> {
+    for (name, config) in configs {
+        if let Some(sql) = &config.session_sql {
+            let dialect = config.upstream.as_ref().map_or(Some(Dialect::Duckdb), |upstream| upstream.dialect);
+            Script::parse(sql.expose(), dialect.unwrap_or_default(), usize::MAX)
+                .with_context(|| format!("backends.{name}.session_sql"))?;
+        }
+        let Some(embedded) = config.duckdb() else { continue };
+        check_names(configs, name, &duckdb::declared_catalogs(embedded))?;
+        let is_same = |old: &BackendConfig| old.engine == config.engine && old.session_sql == config.session_sql;
+        if !old.get(name).is_some_and(|old| is_same(&old.config)) {
+            let (name, embedded, sql) = (name.clone(), embedded.clone(), config.session_sql.clone());
+            spawn_blocking(move || duckdb::rehearse(&name, &embedded, sql.as_ref(), with_extensions)).await??;
+        }
+    }
+    Ok(())
+}
+
 /// A remote table goes by its backend's name, which a local catalog of that name would win.
-async fn check_names(backends: &Backends) -> Result<()> {
-    for upstream in backends.values().filter(|backend| backend.config.upstream.is_some()).map(|backend| &backend.name) {
-        for (engine, Settings { name, .. }) in embedded(backends) {
-            if engine.catalogs().await.iter().any(|catalog| catalog.eq_ignore_ascii_case(upstream)) {
-                bail!("backends.{upstream}: the backend {name} has a catalog of that name; rename either");
-            }
+fn check_names(configs: &Configs, name: &str, catalogs: &[String]) -> Result<()> {
+    for (upstream, _) in configs.iter().filter(|(_, config)| config.upstream.is_some()) {
+        if catalogs.iter().any(|catalog| catalog.eq_ignore_ascii_case(upstream)) {
+            bail!("backends.{upstream}: the backend {name} has a catalog of that name; rename either");
         }
     }
     Ok(())
 }
 
 /// Closing an in-memory database would lose what it holds.
-async fn protect_memory(configs: &BTreeMap<String, BackendConfig>, old: &Backends) -> Result<()> {
+async fn protect_memory(configs: &Configs, old: &Backends) -> Result<()> {
     for (name, backend) in old {
         let Some(engine) = backend.engine.embedded().filter(|_| backend.config.file().is_none()) else { continue };
         match configs.get(name) {

@@ -1,12 +1,14 @@
 //! `flightgate check`.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use clap::Args;
 use futures::future::join_all;
 use tokio_util::task::TaskTracker;
 
 use super::{ConfigPath, output};
-use crate::backend::Backend;
+use crate::backend::{Backend, rehearse_all};
 use crate::config::{Account, BackendConfig, Config};
 use crate::gauge::Held;
 use crate::telemetry::Log;
@@ -24,6 +26,8 @@ impl Check {
     pub async fn run(self) -> Result<()> {
         let file = &self.path.config;
         let config = Config::load(file)?;
+        // Without extensions, since loading one may mean downloading it.
+        rehearse_all(&config.backends, &BTreeMap::new(), false).await?;
         let (backends, users) = (config.backends.len(), config.users.len());
         output::line(format!("{} is valid. Backends: {backends}. Users: {users}.", file.display()))?;
         if !self.connect {

@@ -5,7 +5,7 @@ use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 
 use super::{client, output};
-use crate::proto::admin::{BackupRequest, DrainRequest, PauseRequest, ReloadRequest, ResumeRequest};
+use crate::proto::admin::{BackupRequest, DrainRequest, PauseRequest, ReloadRequest, ReloadResponse, ResumeRequest};
 
 #[derive(Subcommand)]
 pub enum Operate {
@@ -35,10 +35,8 @@ impl Operate {
     pub async fn run(self) -> Result<()> {
         output::line(match self {
             Self::Reload => {
-                match client::call(async |admin| admin.reload(ReloadRequest {}).await).await?.needs_restart.as_slice() {
-                    [] => "Reloaded.".into(),
-                    settings => format!("Reloaded. These changes need a restart: {}.", settings.join(", ")),
-                }
+                let reply = client::call(async |admin| admin.reload(ReloadRequest {}).await).await?;
+                format!("Reloaded {}.{}", reply.file, remarks(&reply))
             }
             Self::Pause(Backend { backend }) => {
                 let status = client::call(async |admin| admin.pause(PauseRequest { backend }).await).await?;
@@ -63,4 +61,11 @@ impl Operate {
             }
         })
     }
+}
+
+/// What else an operator must know of a reload. Each remark starts a new line.
+pub fn remarks(reply: &ReloadResponse) -> String {
+    let created = reply.created_databases.iter().map(|file| format!("\nCreated a new, empty database: {file}"));
+    let restart = Some(reply.needs_restart.join(", ")).filter(|settings| !settings.is_empty());
+    created.chain(restart.map(|settings| format!("\nThese changes need a restart: {settings}."))).collect()
 }

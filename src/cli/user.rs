@@ -6,11 +6,12 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 
+use super::operate::remarks;
 use super::{ConfigPath, client, output};
 use crate::auth::mint_key;
 use crate::config::edit::ConfigFile;
 use crate::config::{Role, Secret};
-use crate::proto::admin::{ReloadRequest, SetUserDisabledRequest};
+use crate::proto::admin::{ReloadRequest, ReloadResponse, SetUserDisabledRequest};
 
 #[derive(Args)]
 pub struct User {
@@ -137,7 +138,15 @@ impl User {
         }
         // The edit stands either way, so this is no failure.
         match reload().await {
-            Ok(()) => eprintln!("The gateway has reloaded its configuration."),
+            Ok(reply) if path.canonicalize().is_ok_and(|edited| edited == Path::new(&reply.file)) => {
+                eprintln!("The gateway has reloaded {}.{}", reply.file, remarks(&reply));
+            }
+            Ok(reply) => eprintln!(
+                "Not in force: the gateway uses another file. It read {} again, not {}.{}",
+                reply.file,
+                path.display(),
+                remarks(&reply)
+            ),
             Err(error) => eprintln!("Not in force until the gateway starts, or `flightgate reload` works: {error:#}"),
         }
         Ok(())
@@ -151,12 +160,12 @@ fn edit(path: &Path, change: impl FnOnce(&mut ConfigFile) -> Result<()>) -> Resu
 }
 
 /// Asks for a password only if a gateway is there to take it, and a person to type it.
-async fn reload() -> Result<()> {
+async fn reload() -> Result<ReloadResponse> {
     if client::password_from_environment().is_none() && !std::io::stdin().is_terminal() {
         client::connect_admin().await?;
         bail!("a gateway is running, but FLIGHTGATE_PASSWORD is not set");
     }
-    client::call(async |admin| admin.reload(ReloadRequest {}).await).await.map(drop)
+    client::call(async |admin| admin.reload(ReloadRequest {}).await).await
 }
 
 async fn set_disabled(name: &str, disabled: bool) -> Result<()> {

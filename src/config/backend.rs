@@ -185,6 +185,11 @@ impl DuckdbConfig {
         (self.path != Path::new(":memory:")).then_some(&self.path)
     }
 
+    /// The file that opening the database would create.
+    pub fn new_file(&self) -> Option<&Path> {
+        self.file().filter(|file| !file.exists())
+    }
+
     /// The `allowed_paths` that are not URLs.
     pub fn allowed_folders(&self) -> impl Iterator<Item = &Path> {
         self.allowed_paths.iter().filter(|path| !path.contains("://")).map(Path::new)

@@ -123,6 +123,11 @@ impl ConfigFile {
 
     pub fn remove_user(&mut self, name: &str) -> Result<()> {
         self.user_mut(name)?;
+        let admins = self.users().into_iter().filter(|user| user.role.eq_ignore_ascii_case(&Role::Admin.to_string()));
+        ensure!(
+            !admins.map(|admin| admin.name).eq([name]),
+            "{name} is the last admin; add another first, with `flightgate user add NAME --role admin`"
+        );
         self.users_mut()?.remove(name);
         Ok(())
     }

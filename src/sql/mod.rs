@@ -5,6 +5,7 @@ mod control;
 mod dialect;
 mod harmless;
 pub mod lexer;
+mod redact;
 pub mod shapes;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 
 pub use control::{Control, TimeoutName, Transaction};
 pub use dialect::Dialect;
-use lexer::{Lexer, Token, TokenKind};
+use lexer::{Lexer, Token};
 
 use crate::error::{Error, Result};
 
@@ -52,20 +53,6 @@ pub struct Statement {
 impl Statement {
     pub fn tokens(&self) -> Lexer<'_> {
         Lexer::new(&self.text, self.dialect)
-    }
-
-    /// The text without its comments, and with `?` for each string literal: both can hold secrets.
-    pub fn redacted(&self) -> String {
-        let mut text = String::with_capacity(self.text.len());
-        let mut end = None;
-        for token in self.tokens() {
-            if end.is_some_and(|end| end < token.start) {
-                text.push(' ');
-            }
-            text.push_str(if token.kind == TokenKind::Text { "?" } else { token.text });
-            end = Some(token.end());
-        }
-        text
     }
 
     /// The text for a process list, where the values of a query or a data change help an operator.

@@ -86,6 +86,7 @@ def test_list_shows_names_and_roles_but_no_secret(file):
         (["add", "carl", "--role", "owner"], "secret", "owner"),
         (["add", "carl", "--backend", "missing"], "secret", "missing"),
         (["passwd", "nobody"], "secret", "nobody"),
+        (["remove", "admin"], None, "last admin"),
         (["remove", "nobody"], None, "nobody"),
     ],
 )
@@ -94,3 +95,22 @@ def test_a_bad_change_is_explained_and_leaves_the_file_as_it_was(file, args, pas
     assert refused.returncode != 0
     assert words in refused.stderr
     assert file.read_text() == COMMENTED
+
+
+def test_an_admin_can_be_removed_once_there_is_another(file):
+    user(file, "add", "carl", "--role", "admin", password="secret")
+    user(file, "remove", "admin")
+    assert "admin" not in users(file)
+
+
+def test_an_edit_is_said_to_be_in_force_only_if_the_gateway_uses_that_file(gateway):
+    (gateway.folder / "copy.toml").write_text(configuration())
+    (gateway.folder / "link.toml").symlink_to(gateway.config_file)
+    said = gateway.cli("user", "remove", "bob", "--config", "copy.toml").stderr
+    assert said.startswith(f"Not in force: the gateway uses another file. It read {gateway.config_file}")
+    gateway.flight("bob").close()
+    said = gateway.cli("user", "remove", "bob", "--config", "link.toml").stderr
+    assert said == f"The gateway has reloaded {gateway.config_file}.\n"
+    with fails("UNAUTHENTICATED"):
+        gateway.flight("bob")
+    gateway.assert_nothing_held()

@@ -137,6 +137,10 @@ class Gateway:
     def log(self):
         return Path(self._stderr.name).read_text()
 
+    def wait_for_log(self, text, count=1):
+        """Returns the log once it has `text` that often. A line is written after the call that caused it."""
+        return wait_until(lambda: (log := self.log).count(text) >= count and log)
+
     def rewrite(self, config):
         """Replaces the configuration file by the defaults with these changes. It does not reload."""
         self.config_file.write_text(configuration(config))

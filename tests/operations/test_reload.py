@@ -52,7 +52,7 @@ def test_settings_that_need_a_restart_are_named_and_the_rest_take_effect(gateway
     with gateway.flight("cyd") as cyd:
         cyd.value("SELECT 41 + 1")
     wait_until(lambda: 'sql="SELECT 41 + 1"' in gateway.log)
-    assert reload(gateway) == "Reloaded.\n"
+    assert reload(gateway) == f"Reloaded {gateway.config_file}.\n"
 
 
 def test_a_lower_quota_evicts_nobody_and_a_lower_timeout_binds_at_once(gateway):

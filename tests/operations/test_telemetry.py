@@ -146,7 +146,7 @@ def test_audit_records_outlast_a_full_disk_or_their_loss_is_reported(start, gets
         assert kept == {None} | {f"SELECT {number}" for number in range(100)}
     else:
         assert gateway.stop() == 1
-        assert "could not be written" in gateway.log
+        gateway.wait_for_log("could not be written")
 
 
 @pytest.mark.parametrize("pipe", ["closed", "blocked"])

@@ -171,7 +171,8 @@ def test_endings_that_race_tear_down_once(gateway):
                 with fails((*CUT_SHORT, "NOT_FOUND")):
                     call.result()
     gateway.assert_nothing_held()
-    assert gateway.log.count("session ended") == gateway.log.count("session opened") == 21
+    log = gateway.wait_for_log("session ended", 21)
+    assert log.count("session ended") == log.count("session opened") == 21
 
 
 def test_shutdown_ends_sessions_and_keeps_only_what_was_committed(start):
@@ -181,7 +182,8 @@ def test_shutdown_ends_sessions_and_keeps_only_what_was_committed(start):
     session.update("BEGIN")
     session.update("INSERT INTO t VALUES (2)")
     assert gateway.stop() == 0
-    assert "shut" in next(line for line in gateway.log.splitlines() if "session ended" in line)
+    log = gateway.wait_for_log("session ended")
+    assert "shut" in next(line for line in log.splitlines() if "session ended" in line)
 
     gateway = start(folder=gateway.folder)
     with fails("UNAUTHENTICATED", masked(session.token)):

@@ -26,7 +26,7 @@ def test_a_driver_holds_one_session_however_much_it_does(gateway, connect):
     assert session.table_types()
     session.close()
     gateway.assert_nothing_held()
-    assert gateway.log.count("session opened") == 1
+    assert gateway.wait_for_log("session opened").count("session opened") == 1
 
 
 def test_a_wrong_password_and_an_unknown_user_get_the_same_refusal(gateway, connect):

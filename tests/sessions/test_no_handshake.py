@@ -84,7 +84,7 @@ def test_a_driver_that_takes_up_the_offered_token_has_an_ordinary_session(gatewa
         assert rows(connection, "FROM t") == [(7,)]
         assert len(gateway.sessions()) == 1
     gateway.assert_nothing_held()
-    assert gateway.log.count("session opened") == 1
+    assert gateway.wait_for_log("session opened").count("session opened") == 1
 
 
 def test_after_a_kill_its_next_call_fails(gateway):

@@ -45,15 +45,20 @@ def test_a_session_counts_from_its_handshake_until_it_is_closed(start, connect, 
     gateway.assert_nothing_held()
 
 
+def holdings(gateway):
+    status = gateway.status()
+    return {key: status[key] for key in ("sessions", "flight_sessions", "users", "held")}
+
+
 @pytest.mark.parametrize("setting", QUOTAS)
 def test_a_refusal_names_the_setting_and_leaves_nothing_behind(start, setting):
     gateway = start({"limits": limited(setting, 2)})
     with gateway.flight("ana"), gateway.flight("ana"):
-        before = gateway.status()
+        before = holdings(gateway)
         with fails("RESOURCE_EXHAUSTED", "Current: 2") as refusal:
             gateway.flight("ana")
         assert refusal.match(rf"\b{setting}\b")
-        assert gateway.status() == before
+        assert holdings(gateway) == before
     gateway.assert_nothing_held()
 
 

@@ -9,7 +9,7 @@ from harness import SLOW, basic, fails, in_background, masked, password, pb
 
 
 def events(gateway, message):
-    lines = [line for line in gateway.log.splitlines() if f'"{message}"' in line]
+    lines = [line for line in gateway.wait_for_log(message).splitlines() if f'"{message}"' in line]
     return [json.dumps(json.loads(line)) for line in lines]
 
 
@@ -60,7 +60,7 @@ def test_no_secret_reaches_a_log_a_listing_a_ticket_or_a_handle(start, log_forma
 def test_a_user_name_cannot_forge_a_log_line(gateway):
     with fails("UNAUTHENTICATED"):
         gateway.flight().login("eve\nINFO forged\x1b[2J", "wrong")
-    assert "session refused" in gateway.log
+    gateway.wait_for_log("session refused")
     assert "\nINFO forged" not in gateway.log
     assert "\x1b[2J" not in gateway.log
 

@@ -66,7 +66,7 @@ def test_an_unfetched_result_and_a_stalled_stream_are_idle(start):
     stream = bob.get(bob.ticket(ENDLESS))
     stream.read_chunk()
     gateway.assert_nothing_held()
-    assert gateway.log.count("idle for 1s") == 2
+    assert gateway.wait_for_log("idle for 1s", 2).count("idle for 1s") == 2
 
 
 def test_query_timeout_cancels_the_statement_and_keeps_the_session(gateway, connect):
@@ -148,4 +148,4 @@ def test_a_driver_sets_wait_timeout_as_a_session_option(gateway):
     connection = gateway.adbc("ana")
     connection.adbc_connection.set_options(**{"adbc.flight.sql.session.option.wait_timeout": "1"})
     gateway.assert_nothing_held()
-    assert "idle for 1s" in gateway.log
+    gateway.wait_for_log("idle for 1s")

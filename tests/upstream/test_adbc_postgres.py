@@ -223,7 +223,7 @@ def test_a_failed_login_names_the_setting_and_shows_no_secret(serve, postgres, s
     gateway = serve(uri=uri, max_attempts=1)
     with gateway.flight("ana") as ana, fails("UNAVAILABLE", "backends.orders.uri") as caught:
         ana.rows("SELECT 1")
-    assert "cannot open a session" in gateway.log
+    gateway.wait_for_log("cannot open a session")
     for shown in (str(caught.value), gateway.log):
         assert "Secret" not in shown
         assert postgres.name not in shown

@@ -124,7 +124,7 @@ def test_the_gateway_serves_its_other_backends_while_one_is_down(start):
     with fails("UNAVAILABLE", "the backend far") as caught:
         ana.value("SELECT 1")
     assert NOBODY.rpartition(":")[2] not in str(caught.value)
-    assert gateway.log.count("an upstream call failed") == 2
+    assert gateway.wait_for_log("an upstream call failed", 2).count("an upstream call failed") == 2
     assert [backend(gateway, name)["healthy"] for name in ("far", "local")] == [False, True]
     assert gateway.flight("ana", headers={"backend": "local"}).value("SELECT 1") == 1
     ana.set_options(backend="local")

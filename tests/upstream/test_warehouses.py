@@ -109,7 +109,7 @@ def test_an_unreachable_endpoint_is_an_error_that_keeps_the_sessions_state(wareh
     with fails("UNAVAILABLE", "the backend local") as caught:
         ana.rows(NUMBERS)
     assert NOBODY.rpartition(":")[2] not in str(caught.value)
-    assert NOBODY.rpartition(":")[2] in gateway.log
+    gateway.wait_for_log(NOBODY.rpartition(":")[2])
     warehouse.locate = warehouse.worker_of
     assert ana.value("SELECT * FROM mine") == 7
 
@@ -256,5 +256,5 @@ def test_tls_to_the_upstream_is_verified(start, tmp_path, certified, is_signed, 
             return
         with fails("UNAVAILABLE", "the backend local"):
             gateway.flight("ana").rows(NUMBERS)
-        assert cause in gateway.log
+        gateway.wait_for_log(cause)
         assert warehouse.tokens == []

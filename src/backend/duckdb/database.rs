@@ -1,6 +1,7 @@
 //! Opens the database, runs the operator's set-up, and locks the engine.
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -66,8 +67,13 @@ impl Database {
         let location = config
             .file()
             .map_or(StorageLocation::InMemory, |file| StorageLocation::OnDisk(file.to_string_lossy().into()));
+        let new_file = config.new_file();
         instance.attach(AttachBuilder::new(location).make_default()).map_err(words).with_context(|| setting("path"))?;
         let file_lock = config.file().map(lock::take_over).transpose().with_context(|| setting("path"))?;
+        if let Some(file) = new_file {
+            fs::set_permissions(file, fs::Permissions::from_mode(0o600)).with_context(|| setting("path"))?;
+            tracing::warn!(backend = name, ?file, "created a new, empty database, because the file did not exist");
+        }
 
         let connection = instance.connect()?;
         let run = |sql: &str| -> anyhow::Result<()> {
@@ -94,8 +100,7 @@ impl Database {
                 run(&format!("LOAD {extension}")).or_else(|_| run(&format!("INSTALL {extension}; LOAD {extension}")));
             loaded.with_context(|| setting("extensions"))?;
         }
-        // SQL can read spill files, and they hold every session's rows. `httpfs` brings the engine's proper cipher.
-        let has_weak_cipher = !config.allow_plaintext_spill && !config.extensions.iter().any(|name| name == "httpfs");
+        let has_weak_cipher = has_weak_cipher(config);
         run(&format!(
             "SET GLOBAL force_mbedtls_unsafe = {has_weak_cipher}; SET GLOBAL temp_file_encryption = {}",
             !config.allow_plaintext_spill
@@ -143,8 +148,13 @@ impl Database {
     }
 }
 
+/// SQL can read spill files, and they hold every session's rows. `httpfs` brings the engine's proper cipher.
+pub fn has_weak_cipher(config: &DuckdbConfig) -> bool {
+    !config.allow_plaintext_spill && !config.extensions.iter().any(|name| name == "httpfs")
+}
+
 /// The engine's message without the SQL that it quotes, which may hold a secret.
-fn words(error: duckdb_neo::Error) -> anyhow::Error {
+pub fn words(error: duckdb_neo::Error) -> anyhow::Error {
     anyhow!("{}", error.message.split("\n\nLINE ").next().unwrap_or_default())
 }
 

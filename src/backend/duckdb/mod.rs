@@ -11,6 +11,7 @@ mod gate;
 mod host;
 mod ingest;
 mod lock;
+mod rehearsal;
 mod remote;
 mod run;
 mod scan;
@@ -21,11 +22,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use database::Database;
 use duckdb_neo::Parameters as Values;
 use duckdb_neo::error::DuckDBError;
 use host::Host;
 pub use host::Settings;
+pub use rehearsal::{declared_catalogs, rehearse};
 use run::Call;
 use seat::Seat;
 use tokio_util::task::TaskTracker;
@@ -52,13 +53,9 @@ impl Duckdb {
         Ok(Self { host: Host::open(Settings::new(name, config), tasks).await?, threads: Threads::for_cores(tasks) })
     }
 
-    /// Tries new settings on an empty database, so that most mistakes are found before anybody is disturbed.
-    pub async fn rehearse(&self, settings: Settings) -> anyhow::Result<()> {
-        if self.host.settings().await != settings {
-            let config = DuckdbConfig { path: ":memory:".into(), init_sql: None, ..settings.config };
-            self.host.tasks.spawn_blocking(move || Database::open(&settings.name, &config).map(drop)).await??;
-        }
-        Ok(())
+    /// Whether the catalogs that it has now would be there under these settings too.
+    pub async fn keeps_catalogs(&self, settings: &Settings) -> bool {
+        self.host.settings().await.config.init_sql == settings.config.init_sql
     }
 
     /// Reopens the database if the settings are new. If they fail, it has its old ones.
