@@ -116,7 +116,9 @@ def start(lab: Lab) -> Iterator[Row]:
 
             def ask() -> None:
                 server = launch(own)
-                query = own.command("statements", server, seconds=0, sql="SELECT count(*) FROM flights", sum=10000)
+                query = own.command(
+                    "statements", server, seconds=0, sql="SELECT count(*) FROM flights", sum=10000
+                )
                 deadline = time.monotonic() + 60
                 # ROAPI listens for a moment, and closes the port again, before it serves.
                 while not is_listening(server.port) or subprocess.run(query, capture_output=True).returncode:

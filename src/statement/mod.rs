@@ -4,6 +4,8 @@
 //! and a lease. A `Pump` moves its rows into a `Spool`, from which a `Cursor` reads them. Each of those gives back what
 //! it holds when it is dropped, so every way out of a statement leaves nothing behind.
 
+mod admission;
+mod clock;
 mod control;
 mod cursor;
 mod holdings;
@@ -22,6 +24,7 @@ mod turn;
 
 use std::sync::Arc;
 
+use admission::Admission;
 use arrow_array::{Int64Array, RecordBatch};
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
@@ -35,7 +38,7 @@ pub use queue::Queue;
 pub use record::Running;
 use record::{Record, Subject};
 use shape::Shaper;
-use turn::{Admission, Turn};
+use turn::Turn;
 
 use crate::backend::metadata::{Facts, Metadata};
 use crate::backend::{Ingest, Outcome, Parameters, Rows};

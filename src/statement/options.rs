@@ -2,8 +2,9 @@
 
 use futures::FutureExt;
 
+use super::admission::Admission;
 use super::record::Subject;
-use super::turn::{Admission, Turn};
+use super::turn::Turn;
 use crate::backend::Namespace;
 use crate::config::Timeout;
 use crate::error::{Error, Result};

@@ -10,8 +10,9 @@ use futures::FutureExt;
 use tokio::time::Instant;
 
 use super::Handle;
+use super::admission::Admission;
 use super::record::Subject;
-use super::turn::{Admission, Turn};
+use super::turn::Turn;
 use crate::backend::{Outcome, Parameters};
 use crate::config::Pooling;
 use crate::error::{Error, Result};

@@ -8,8 +8,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::OwnedMutexGuard;
-use tokio::time::Instant;
 
+use super::admission::Admission;
+use super::clock::Clock;
 use super::lane::Line;
 use super::queue::Place;
 use super::record::{Record, Subject};
@@ -17,7 +18,7 @@ use super::remote::Scans;
 use super::{Handle, control};
 use crate::backend::metadata::Facts;
 use crate::backend::{Connection, Context, Description, Ingest, Lease, Outcome, Parameters, Rows};
-use crate::config::{Role, Timeout};
+use crate::config::Role;
 use crate::directory::Access;
 use crate::error::{Error, Result};
 use crate::session::{Caller, Session};
@@ -68,18 +69,10 @@ impl Drop for StopOnDrop<'_> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Admission {
-    /// One of the backend's running slots.
-    Slot,
-    /// For short steps, which wait only while the backend is paused.
-    Unpaused,
-}
-
 pub struct Turn {
-    place: Option<Place>,
+    pub(super) place: Option<Place>,
     pub(super) line: OwnedMutexGuard<Line>,
-    record: Arc<Record>,
+    pub(super) record: Arc<Record>,
     pub(super) access: Access,
     pub(super) clock: Clock,
     /// A call was left before its end, so the backend may still be at it.
@@ -87,44 +80,10 @@ pub struct Turn {
     scans: Scans,
 }
 
-/// `query_timeout`, which runs only while the statement waits for its backend.
-pub struct Clock {
-    stop: Arc<Stop>,
-    limit: Timeout,
-    spent: Duration,
-}
-
-impl Clock {
-    /// Runs `work` until the statement is stopped or its time is up, and then for `grace` more.
-    pub async fn run<T>(&mut self, grace: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.stop.check()?;
-        let (mut work, start) = (std::pin::pin!(work), Instant::now());
-        let left = self.limit.duration().saturating_sub(self.spent);
-        if !left.is_zero() {
-            tokio::select! {
-                biased;
-                outcome = &mut work => {
-                    self.spent += start.elapsed();
-                    return outcome;
-                }
-                _ = self.stop.fired() => {}
-                () = tokio::time::sleep(left) => {}
-            }
-        }
-        self.stop.fire(Error::TimedOut(format!("the statement ran for longer than {} (query_timeout)", self.limit)));
-        if !grace.is_zero()
-            && let Ok(Ok(value)) = tokio::time::timeout(grace, work).await
-        {
-            return Ok(value);
-        }
-        Err(self.stop.fired().await)
-    }
-}
-
 impl Turn {
     fn new(record: Arc<Record>, line: OwnedMutexGuard<Line>) -> Self {
         let (session, stop) = (&record.session, record.running.stop.clone());
-        let clock = Clock { stop, limit: session.timeout(TimeoutName::Query), spent: Duration::ZERO };
+        let clock = Clock::new(stop, session.timeout(TimeoutName::Query));
         let access = session.access();
         let scans = Scans::new(&session.gateway, &access.user);
         Self { place: None, line, access, clock, unfinished: false, scans, record }
@@ -288,86 +247,11 @@ impl Turn {
         }
     }
 
-    /// Waits in the queue, and takes a lease.
-    pub async fn admit(&mut self, admission: Admission) -> Result<()> {
-        self.bind()?;
-        self.line.loss.take().map_or(Ok(()), Err)?;
-        if self.place.as_ref().is_some_and(|place| place.has_slot() || admission == Admission::Unpaused)
-            && self.line.lease.is_some()
-        {
-            return Ok(());
-        }
-        let stop = self.clock.stop.clone();
-        let admitted = stop.guard(self.wait_for_lease(admission)).await;
-        self.record.running.queued.store(false, Relaxed);
-        admitted
-    }
-
-    /// Brings the line up to date with the settings, and with the state of its lease.
-    pub(super) fn bind(&mut self) -> Result<()> {
-        self.notice_loss();
-        self.line.bind(&self.access, &self.record.session)
-    }
-
-    async fn wait_for_lease(&mut self, admission: Admission) -> Result<()> {
-        self.wait_for_place(admission).await?;
-        if self.place.as_ref().is_some_and(Place::has_waited) {
-            // An operator pauses a backend in order to change it.
-            self.access = self.session().access();
-            self.bind()?;
-            self.line.loss.take().map_or(Ok(()), Err)?;
-        }
-        if self.line.lease.is_some() {
-            return Ok(());
-        }
-        let backend = &self.access.backend;
-        if backend.config.is_passthrough() {
-            return Err(Error::Unavailable(format!(
-                "this session's login to the backend {} is gone; log in again",
-                backend.name
-            )));
-        }
-        let Line { binding: Some((_, tenancy)), namespace, .. } = &*self.line else {
-            return Err(Error::Internal("a call has no backend".into()));
-        };
-        let turn = match tenancy.try_turn() {
-            Some(turn) => turn,
-            None => {
-                // The leases are held by transactions, which may need this slot in order to finish.
-                self.place = None;
-                self.record.running.queued.store(true, Relaxed);
-                tenancy.wait_for_turn().await?
-            }
-        };
-        self.line.lease = Some(tenancy.lease(turn, namespace).await?);
-        if self.place.is_none() {
-            self.wait_for_place(admission).await?;
-        }
-        Ok(())
-    }
-
-    async fn wait_for_place(&mut self, admission: Admission) -> Result<()> {
-        self.place = None;
-        let gateway = &self.record.session.gateway;
-        let (directory, queued) = (gateway.directory(), &self.record.running.queued);
-        let place = gateway.queue.enter(&self.access, admission == Admission::Slot, &directory.config.limits, queued);
-        self.place = Some(place.await?);
-        Ok(())
-    }
-
-    /// Gives up the running slot while `wait` waits for a reader, and takes it back without queueing again.
-    pub async fn without_slot<T>(&mut self, wait: impl Future<Output = T>) -> T {
-        self.place = None;
-        let outcome = wait.await;
-        self.place = Some(self.record.session.gateway.queue.resume(&self.access));
-        outcome
-    }
-
     pub(super) fn trusted_context(&self) -> Context {
         Context { role: self.access.grant().map_or(Role::Reader, |(role, _)| role), ..Context::trusted() }
     }
 
-    fn notice_loss(&mut self) {
+    pub(super) fn notice_loss(&mut self) {
         if self.line.lease.as_ref().is_some_and(|lease| lease.is_lost()) {
             self.line.lose(&format!("the session on the backend {} was lost", self.access.backend.name));
         }

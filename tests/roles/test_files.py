@@ -4,7 +4,6 @@ import contextlib
 from pathlib import Path
 
 import duckdb
-import duckdb
 import pytest
 
 from harness import configuration, fails, run
@@ -81,7 +80,9 @@ def test_reading_the_database_file_lets_no_other_process_in(gateway):
 
 @pytest.mark.parametrize("plaintext", [False, True])
 def test_what_one_session_spills_another_cannot_read(start, plaintext):
-    gateway = start({"backends": {"local": {"memory_limit": "24MB", "allow_plaintext_spill": plaintext or None}}})
+    gateway = start(
+        {"backends": {"local": {"memory_limit": "24MB", "allow_plaintext_spill": plaintext or None}}}
+    )
     ana, rita = gateway.flight("ana"), gateway.flight("rita")
     # Noise, which the engine cannot compress on its way out.
     ana.update("CREATE TEMP TABLE private AS SELECT hash(range) AS noise FROM range(3500000)")
