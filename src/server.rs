@@ -32,6 +32,9 @@ pub struct Addresses {
 
 /// Serves until the gateway has drained.
 pub async fn run(config: Config, ready: impl FnOnce(&Addresses)) -> anyhow::Result<()> {
+    // The engine makes its write-ahead log and other files itself, so only this keeps them private.
+    // SAFETY: the call takes a number and cannot fail.
+    unsafe { libc::umask(0o077) };
     let log = Log::start(&config.log);
     let outcome = serve(config, log.clone(), ready).await;
     log.flush();

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::net::SocketAddr;
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -78,7 +77,7 @@ impl Audit {
     /// The step that can fail, apart from the one that takes effect.
     pub fn open(config: &config::Log) -> anyhow::Result<Option<File>> {
         let Some(path) = &config.audit_file else { return Ok(None) };
-        let file = File::options().create(true).append(true).mode(0o600).open(path);
+        let file = File::options().create(true).append(true).open(path);
         file.map(Some).with_context(|| format!("log.audit_file: cannot open {}", path.display()))
     }
 

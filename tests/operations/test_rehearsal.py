@@ -58,5 +58,8 @@ def test_a_new_database_file_is_private_and_announced(gateway):
     typo = gateway.folder / "locl.duckdb"
     assert f"Created a new, empty database: {typo}" in reload(gateway, local(path=typo.name))
     assert str(typo) in gateway.wait_for_log("created a new, empty database", 2)
-    assert {stat.S_IMODE(file.stat().st_mode) for file in gateway.folder.glob("*.duckdb")} == {0o600}
+    with gateway.flight("ana") as ana:
+        ana.update("CREATE TABLE recent AS SELECT 1")
+    files = [typo, typo.with_suffix(".duckdb.wal")]
+    assert [stat.S_IMODE(file.stat().st_mode) for file in files] == [0o600, 0o600]
     assert "Created" not in reload(gateway)

@@ -4,9 +4,8 @@
 //! would leave. The copy is then opened, and the log folded into it. Unlike a copy made with SQL, this keeps everything
 //! as it is stored, and no session can reach it on the way.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -28,7 +27,7 @@ pub fn back_up(seat: &Seat, Settings { name, config }: Settings, target: &Path) 
     let failed =
         |cause: &dyn std::fmt::Display| Error::Internal(format!("cannot write {}: {cause:#}", target.display()));
     let on_disk = |error: io::Error| failed(&error);
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(on_disk)?;
+    fs::create_dir_all(folder).map_err(on_disk)?;
     let scratch = tempfile::Builder::new().prefix("unfinished-").tempdir_in(folder).map_err(on_disk)?;
     // The database takes its name from its file, and the log may refer to that name.
     let copy = scratch.path().join(source.file_name().unwrap_or_default());
@@ -46,7 +45,6 @@ pub fn back_up(seat: &Seat, Settings { name, config }: Settings, target: &Path) 
     let config = DuckdbConfig { path: copy.clone(), init_sql: None, ..config };
     Database::open(&name, &config).map_err(|cause| failed(&cause))?.checkpoint().map_err(|cause| failed(&cause))?;
     let publish = || {
-        fs::set_permissions(&copy, Permissions::from_mode(0o600))?;
         File::open(&copy)?.sync_all()?;
         fs::rename(&copy, target)?;
         File::open(folder)?.sync_all()?;

@@ -1,7 +1,6 @@
 //! Opens the database, runs the operator's set-up, and locks the engine.
 
 use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -71,7 +70,6 @@ impl Database {
         instance.attach(AttachBuilder::new(location).make_default()).map_err(words).with_context(|| setting("path"))?;
         let file_lock = config.file().map(lock::take_over).transpose().with_context(|| setting("path"))?;
         if let Some(file) = new_file {
-            fs::set_permissions(file, fs::Permissions::from_mode(0o600)).with_context(|| setting("path"))?;
             tracing::warn!(backend = name, ?file, "created a new, empty database, because the file did not exist");
         }
 
