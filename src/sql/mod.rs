@@ -154,13 +154,13 @@ impl Nesting {
 
     pub fn enter(&mut self, token: &Token, before: &[Token], dialect: Dialect) {
         let after_end = before.last().is_some_and(|last| last.is("END"));
+        let begins_body =
+            token.is("BEGIN") && self.brackets == 0 && dialect != Dialect::Duckdb && defines_routine(before);
         if token.is_any(&["(", "[", "{"]) {
             self.brackets += 1;
         } else if token.is_any(&[")", "]", "}"]) {
             self.brackets = self.brackets.saturating_sub(1);
-        } else if token.is("BEGIN") && self.brackets == 0 && dialect != Dialect::Duckdb && defines_routine(before) {
-            self.blocks += 1;
-        } else if self.blocks > 0 && token.is("CASE") && !after_end {
+        } else if begins_body || (self.blocks > 0 && token.is("CASE") && !after_end) {
             self.blocks += 1;
         } else if token.is("END") {
             self.blocks = self.blocks.saturating_sub(1);

@@ -46,7 +46,7 @@ def test_a_bad_option_is_refused_and_changes_nothing(gateway):
         before = ana.get_options()
         assert ana.set_options(colour="blue") == {"colour": "INVALID_NAME"}
         for name in ("catalog", "schema"):
-            with fails("INVALID_ARGUMENT", "missing"):
+            with fails("NOT_FOUND", "missing"):
                 ana.set_options(**{name: "missing"})
         assert ana.get_options() == before
     gateway.assert_nothing_held()
