@@ -4,6 +4,7 @@ CHAOS_SECONDS and CHAOS_SEED set the run's length and its choices. `make soak` r
 """
 
 import contextlib
+import gc
 import os
 import random
 import re
@@ -178,6 +179,8 @@ def test_nothing_leaks_and_nothing_is_lost(start, postgres, tmp_path):
     world = World(start, postgres, tmp_path)
     book, threads, opened = world.book, world.process.num_threads(), world.settle()
     world.run(SECONDS)
+    # A client's unread stream keeps its connection, and so its session, until it is collected.
+    gc.collect()
     print(dict(book.done))
 
     steps = "read write transaction ingest remote_scan keep_state close vanish stall time_out"
@@ -193,7 +196,9 @@ def test_nothing_leaks_and_nothing_is_lost(start, postgres, tmp_path):
     for tag, (backend, allowed) in book.writes.items():
         assert ledgers[backend].get(tag, 0) in allowed, f"write {tag} on {backend}"
 
-    wait_until(lambda: world.settle() == opened)
+    with contextlib.suppress(AssertionError):
+        wait_until(lambda: world.settle() == opened)
+    assert world.settle() == opened, world.process.net_connections()
     wait_until(lambda: world.process.num_threads() <= threads, timeout=30)
     third = len(world.memory) // 3
     middle, last = statistics.median(world.memory[third:-third]), statistics.median(world.memory[-third:])
