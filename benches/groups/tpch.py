@@ -28,9 +28,9 @@ def tpch(lab: Lab) -> Iterator[Row]:
 
     def answers(cursor: Any) -> list[list[str]]:
         """The first column of each query's rows."""
-        tables = [(sql, cursor.execute(sql).fetch_arrow_table()) for sql in STATEMENTS]
-        queries = [table for sql, table in tables if " view " not in sql.lower()]
-        return [[str(value)[:12] for value in table[0].to_pylist()] for table in queries]
+        results = [(sql, cursor.execute(sql).fetchall()) for sql in STATEMENTS]
+        queries = [rows for sql, rows in results if " view " not in sql.lower()]
+        return [[str(row[0])[:12] for row in rows] for rows in queries]
 
     expected = answers(engine)
 
