@@ -18,6 +18,7 @@ mod gateway;
 mod gauge;
 mod grpc;
 mod ipc;
+mod memory;
 mod mysql;
 mod net;
 mod pieces;

@@ -1,4 +1,3 @@
-// It also replaces `malloc`, on which DuckDB spends half of a small statement's instructions.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
+// For its `malloc`, so that DuckDB is as fast here as there.
+use flightgate as _;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

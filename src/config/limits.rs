@@ -22,6 +22,7 @@ pub struct Limits {
     pub max_user_queued: usize,
     pub queue_timeout: Timeout,
 
+    pub max_memory: Option<ByteSize>,
     pub max_prepared_statements: NonZeroUsize,
     pub max_held_results: NonZeroUsize,
     pub max_result_memory: ByteSize,
@@ -68,6 +69,7 @@ impl Default for Limits {
             max_user_queued: 1024,
             queue_timeout: Timeout::minutes(5),
 
+            max_memory: None,
             max_prepared_statements: count(1024),
             max_held_results: count(256),
             max_result_memory: ByteSize::gib(4),

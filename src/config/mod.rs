@@ -154,6 +154,7 @@ impl Config {
             keep("listen.flight", &mut self.listen.flight, &old.listen.flight),
             keep("listen.admin", &mut self.listen.admin, &old.listen.admin),
             keep("listen.mysql", &mut self.listen.mysql, &old.listen.mysql),
+            keep("limits.max_memory", &mut self.limits.max_memory, &old.limits.max_memory),
             keep("log.format", &mut self.log.format, &old.log.format),
         ];
         changed.into_iter().flatten().collect()

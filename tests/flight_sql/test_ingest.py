@@ -1,8 +1,6 @@
 """Bulk ingest: every mode, all or nothing, in bounded memory."""
 
-import re
 import threading
-from pathlib import Path
 
 import grpc
 import pyarrow as pa
@@ -143,7 +141,7 @@ def test_an_ingest_streams_in_bounded_memory(start):
     with gateway.adbc("ana") as connection:
         stream = pa.RecordBatchReader.from_batches(batch.schema, [batch] * 200)
         assert ingest(connection, stream) == 200 * len(batch)
-    peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{gateway.pid}/status").read_text())[1]) * 1024
+    peak = gateway.peak_memory
     assert peak < 200 * batch.nbytes / 2
     gateway.assert_nothing_held()
 

@@ -138,6 +138,14 @@ class Gateway:
     def log(self):
         return Path(self._stderr.name).read_text()
 
+    @property
+    def memory(self):
+        return psutil.Process(self.pid).memory_info().rss
+
+    @property
+    def peak_memory(self):
+        return int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
     def wait_for_log(self, text, count=1):
         """Returns the log once it has `text` that often. A line is written after the call that caused it."""
         return wait_until(lambda: (log := self.log).count(text) >= count and log)

@@ -2,7 +2,6 @@
 
 import contextlib
 import resource
-from pathlib import Path
 
 import psutil
 import pyarrow as pa
@@ -27,8 +26,7 @@ def limited(start):
     for gateway in gateways:
         with gateway.flight("bob") as client:
             assert client.value("SELECT 1") == 1
-        peak = Path(f"/proc/{gateway.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-        assert int(peak) * 1024 < MEMORY_CAP
+        assert gateway.peak_memory < MEMORY_CAP
         gateway.cli("kill", "--user", "ana")
         gateway.assert_nothing_held()
 

@@ -1,6 +1,5 @@
 """SQL that has run before, in this session or another, means what it would mean the first time."""
 
-import psutil
 import pytest
 
 from harness import fails
@@ -61,4 +60,4 @@ def test_short_sql_with_huge_syntax_trees_is_not_all_remembered(gateway):
         for number in range(250):
             with fails("INVALID_ARGUMENT", "nowhere"):
                 ana.prepare(f"SELECT {huge}, {number} FROM nowhere")
-    assert psutil.Process(gateway.pid).memory_info().rss < 1500 << 20
+    assert gateway.memory < 1500 << 20

@@ -42,7 +42,7 @@ def test_stalled_readers_hold_little_memory_and_starve_nobody(gateway):
     for stream in streams:
         stream.read_chunk()
     gateway.assert_engine_stops(timeout=30)
-    assert psutil.Process(gateway.pid).memory_info().rss < 400 * MB
+    assert gateway.memory < 400 * MB
     with gateway.adbc("bob") as bob:
         assert rows(bob, "SELECT count(*) FROM range(1000000)") == [(1_000_000,)]
     for reader in readers:

@@ -4,7 +4,6 @@ import uuid
 from datetime import UTC, datetime
 from decimal import Decimal
 
-import psutil
 import pyarrow as pa
 import pytest
 
@@ -86,13 +85,13 @@ def test_a_read_streams_and_leaving_it_spares_the_transaction(serve, postgres, p
     gateway = serve()
     with gateway.adbc("ana", autocommit=autocommit) as ana:
         rows(ana, "INSERT INTO t VALUES (1)")
-        before = psutil.Process(gateway.pid).memory_info().rss
+        before = gateway.memory
         with ana.cursor() as cursor:
             cursor.execute(ENDLESS + (" WHERE 1 = $1" if parameters else ""), parameters)
             reader, size = cursor.fetch_record_batch(), 0
             while size < 80 << 20:
                 size += reader.read_next_batch().nbytes
-            assert psutil.Process(gateway.pid).memory_info().rss - before < 64 << 20
+            assert gateway.memory - before < 64 << 20
         wait_until(lambda: not postgres.running())
         if not autocommit:
             ana.commit()

@@ -19,9 +19,9 @@ pub use window::Interrupt;
 use window::Window;
 
 use super::{Batch, Context, Outcome, Rows};
-use crate::cores;
 use crate::error::{Error, Result};
 use crate::stop::Stop;
+use crate::{cores, memory};
 
 /// An interrupt aborts the open transaction, so a call inside one first gets this long to stop by itself.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -266,6 +266,7 @@ impl<C: Send + 'static> Worker<C> {
             let connection = connection.as_mut().expect("only `close` takes the connection");
             let ending = ending;
             ending.0.check()?;
+            memory::begin_statement();
             // An interrupted engine reports an error of its own; the reason for stopping says more.
             call(connection, &ending.0).map_err(|error| ending.0.stop.check().err().unwrap_or(error))
         });

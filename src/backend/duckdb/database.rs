@@ -19,6 +19,7 @@ use super::{errand, lock, remote, scan};
 use crate::backend::metadata::Facts;
 use crate::config::DuckdbConfig;
 use crate::error::Result;
+use crate::memory;
 use crate::sql::Dialect;
 
 /// What a session may still `SET` once the engine is locked. The gate keeps the change to that session.
@@ -85,8 +86,9 @@ impl Database {
                 .map_err(words)
         };
         let text = |text: &str| Dialect::Duckdb.quote_text(text);
+        let default_memory = memory::for_a_database().map(|bytes| format!("{bytes} bytes"));
         for (key, option, value) in [
-            ("memory_limit", "memory_limit", config.memory_limit.clone()),
+            ("memory_limit", "memory_limit", config.memory_limit.clone().or(default_memory)),
             ("threads", "threads", config.threads.map(|threads| threads.to_string())),
             ("max_temp_size", "max_temp_directory_size", config.max_temp_size.clone()),
         ] {

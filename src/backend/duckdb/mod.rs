@@ -44,6 +44,7 @@ use crate::sql::{Kind, Residue, Statement};
 const SHARED_EFFECT: [&str; 8] = ["ALTER", "ATTACH", "CHECKPOINT", "COPY", "CREATE", "DETACH", "DROP", "EXPORT"];
 const SESSION_FUNCTIONS: [&str; 3] = ["setseed", "enable_profiling", "disable_profiling"];
 const DISK_FULL: [&str; 3] = ["No space left on device", "quota exceeded", "File too large"];
+const NO_MEMORY: [&str; 3] = ["(bad allocation)", "Allocation failure", "memory allocation failed"];
 
 pub struct Duckdb {
     host: Arc<Host>,
@@ -256,12 +257,21 @@ impl From<duckdb_neo::Error> for Error {
                 format!("{message}; a write needs the writer role, and a transaction that is not READ ONLY"),
             ),
             DuckDBError::InputInvalid if message.contains("configuration has been locked") => Self::Denied(message),
-            DuckDBError::ResourceOutOfMemory => Self::TooLarge(message),
+            // The engine says how much is used only of its own limits.
+            DuckDBError::ResourceOutOfMemory if message.contains(" used)") => Self::TooLarge(message),
+            DuckDBError::ResourceOutOfMemory => refused_memory(&message),
             DuckDBError::RuntimeInterrupt => Self::Cancelled(message),
             DuckDBError::RuntimeInternal | DuckDBError::RuntimeFatal => Self::Internal(message),
             // The engine passes the system's words on, under whichever code the failed step has.
             _ if DISK_FULL.iter().any(|words| message.contains(words)) => Self::TooLarge(message),
+            _ if NO_MEMORY.iter().any(|words| message.contains(words)) => refused_memory(&message),
             _ => Self::Invalid(message),
         }
     }
+}
+
+/// Leaves out the engine's advice, which is about its own limit.
+fn refused_memory(message: &str) -> Error {
+    let step = message.lines().next().unwrap_or_default();
+    Error::TooLarge(format!("the statement needs more memory than the gateway has left (limits.max_memory): {step}"))
 }
