@@ -1,9 +1,9 @@
-# Every target uses the release profile, so that the dependencies are compiled once.
+# All but `dist` and `bench` use the release profile, so that the dependencies are compiled once.
 
 PYTHON ?= python3
 VENV := target/venv
 TOOLS := $(VENV)/.installed
-CARGO_FLAGS := --release --locked
+CARGO_FLAGS := --locked
 
 # The build gets DuckDB's library from DUCKDB_LIB_DIR or with npm.
 ifeq ($(DUCKDB_LIB_DIR)$(shell command -v npm),)
@@ -20,19 +20,22 @@ BIOME := npx --yes @biomejs/biome@2.6.12
 # The file of a jar that tests/clients/jdbc.py names, fetched if need be.
 jar = "$$(PYTHONPATH=tests $(VENV)/bin/python -c 'from clients import jdbc; print(jdbc.jar(jdbc.$(1)))')"
 
-.PHONY: run build test test-cluster bench lint soak fuzz dist test-install
+.PHONY: run build build-dist test test-cluster bench lint soak fuzz dist test-install
 
 run: build
 	target/release/flightgate serve --demo
 
 build:
-	cargo build $(CARGO_FLAGS)
+	cargo build --release $(CARGO_FLAGS)
+
+build-dist:
+	cargo build --profile dist $(CARGO_FLAGS)
 
 # The unit tests are not optimised, which saves minutes. The others run the binary as users build it.
 test: $(TOOLS)
-	cargo build $(CARGO_FLAGS) --bins --examples
-	cargo test $(CARGO_FLAGS) --lib --config 'profile.release.package.flightgate.opt-level=0'
-	cargo test $(CARGO_FLAGS) --test gateway
+	cargo build --release $(CARGO_FLAGS) --bins --examples
+	cargo test --release $(CARGO_FLAGS) --lib --config 'profile.release.package.flightgate.opt-level=0'
+	cargo test --release $(CARGO_FLAGS) --test gateway
 	$(VENV)/bin/pytest
 
 # TPC-H through the gateway on Spark. It needs Java and 8 GB of memory, and is not part of CI.
@@ -42,10 +45,11 @@ test-cluster: build $(TOOLS)
 	$(VENV)/bin/pytest tests/cluster/tpch.py
 
 # BENCH takes the options of benches/run.py, as in `make bench BENCH="streams --peer grpc://…"`.
-bench: build $(TOOLS) $(if $(shell PATH="$$PATH:/usr/sbin" command -v nginx),,$(VENV)/bin/nginx)
+bench: build-dist $(TOOLS) $(if $(shell PATH="$$PATH:/usr/sbin" command -v nginx),,$(VENV)/bin/nginx)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement benches/requirements.txt
 	cargo bench --locked --bench load --bench servers --no-run --message-format json-render-diagnostics > target/built.json
-	PYTHONPATH=tests $(VENV)/bin/python benches/run.py $(BENCH) --built target/built.json
+	FLIGHTGATE_BIN=target/dist/flightgate PYTHONPATH=tests \
+		$(VENV)/bin/python benches/run.py $(BENCH) --built target/built.json
 
 # Debian's package, unpacked without root.
 $(VENV)/bin/nginx: | $(TOOLS)
@@ -54,7 +58,7 @@ $(VENV)/bin/nginx: | $(TOOLS)
 lint: $(TOOLS)
 	cargo fmt --check
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
-	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	cargo clippy --release $(CARGO_FLAGS) --all-targets -- -D warnings
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(if $(TYPED_PYTHON),$(VENV)/bin/mypy $(TYPED_PYTHON))
@@ -78,13 +82,13 @@ fuzz:
 			-max_total_time=300 -max_len=256 -dict=fuzz/words.dict || exit; \
 	done
 
-dist: build
-	deploy/archive.sh target/release/flightgate target/dist
+dist: build-dist
+	deploy/archive.sh target/dist/flightgate target/dist
 
 # Installs the last commit as a user would, and serves queries outside the checkout. It compiles everything again.
 test-install: $(TOOLS)
 	root=$$(mktemp -d) && trap 'rm -rf "$$root"' EXIT && \
-	cargo install --git "file://$(CURDIR)" --root "$$root" $(filter-out --release,$(CARGO_FLAGS)) flightgate && \
+	cargo install --git "file://$(CURDIR)" --root "$$root" $(CARGO_FLAGS) flightgate && \
 	FLIGHTGATE_BIN="$$root/bin/flightgate" $(VENV)/bin/pytest tests/shell
 
 $(TOOLS): tests/requirements.txt

@@ -13,23 +13,25 @@ const STEP: usize = 4 << 20;
 pub static ELSEWHERE: AtomicUsize = AtomicUsize::new(0);
 
 /// Allocates, unless that would pass the limit. `allocate` may correct the size to the one that will be `released`.
+#[inline]
 pub fn granted(mut size: usize, allocate: impl FnOnce(&mut usize) -> *mut c_void) -> *mut c_void {
-    if GROWTH.get().saturating_add(size) < STEP {
-        let block = allocate(&mut size);
-        GROWTH.set(GROWTH.get() + size);
-        return block;
+    if size >= STEP.saturating_sub(GROWTH.get()) {
+        return if has_room(size) { allocate(&mut size) } else { null_mut() };
     }
-    // Also after a refusal, so that the thread can clean up.
-    GROWTH.set(0);
-    if has_room(size) { allocate(&mut size) } else { null_mut() }
+    let block = allocate(&mut size);
+    GROWTH.set(GROWTH.get() + size);
+    block
 }
 
+#[inline]
 pub fn released(size: usize) {
     GROWTH.set(GROWTH.get().saturating_sub(size));
 }
 
 #[cold]
 fn has_room(size: usize) -> bool {
+    // Also if it is refused, so that the thread can clean up.
+    GROWTH.set(0);
     let Some(&limit) = LIMIT.get() else { return true };
     // DuckDB's workers seem to grow without end, since other threads free their blocks. So they are refused last.
     let is_to_blame = size >= STEP || RUNS_STATEMENTS.get();
