@@ -21,8 +21,8 @@ fn main() -> Result<()> {
         && let Err(cause) = link_duckdb()
     {
         println!(
-            "cargo::error=cannot get DuckDB's library: {cause}. Install npm, or set DUCKDB_LIB_DIR to a folder that \
-             holds libduckdb 2.0, or compile DuckDB in with `--features bundled` (about an hour)."
+            "cargo::error=cannot get DuckDB's library {DUCKDB_VERSION}: {cause}. Install npm, or set DUCKDB_LIB_DIR to a folder that \
+             holds that library, or compile DuckDB in with `--features bundled` (about an hour)."
         );
     }
     Ok(())

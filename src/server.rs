@@ -46,7 +46,8 @@ async fn serve(config: Config, log: Log, ready: impl FnOnce(&Addresses)) -> anyh
     let mut signals = Signals::listen()?;
     let processors = std::thread::available_parallelism().map_or(1, usize::from);
     crate::net::raise_descriptor_limit(&config.limits, processors);
-    crate::memory::manage(config.limits.max_memory)?;
+    let databases = config.backends.values().filter(|backend| backend.duckdb().is_some()).count();
+    crate::memory::manage(config.limits.max_memory, databases)?;
     // Operators have a thread of their own, so that neither they nor the clients wait for the other.
     let (clients, operators) = (Cores::start(processors)?, Cores::start(1)?);
     let flight = Listener::bind("flight", config.listen.flight, clients)?;

@@ -25,7 +25,7 @@ pub struct Limits {
     pub max_memory: Option<ByteSize>,
     pub max_prepared_statements: NonZeroUsize,
     pub max_held_results: NonZeroUsize,
-    pub max_result_memory: ByteSize,
+    pub max_result_memory: Option<ByteSize>,
     pub max_set_aside: ByteSize,
     pub max_set_aside_total: ByteSize,
 
@@ -72,7 +72,7 @@ impl Default for Limits {
             max_memory: None,
             max_prepared_statements: count(1024),
             max_held_results: count(256),
-            max_result_memory: ByteSize::gib(4),
+            max_result_memory: None,
             max_set_aside: ByteSize::gib(1),
             max_set_aside_total: ByteSize::gib(16),
 

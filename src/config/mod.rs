@@ -179,6 +179,8 @@ impl Config {
         }
         let metrics_token = self.listen.metrics_token.as_ref();
         ensure!(metrics_token.is_none_or(|token| !token.expose().is_empty()), "listen.metrics_token: it is empty");
+        let least = bytesize::ByteSize::mib(128);
+        ensure!(self.limits.max_memory.is_none_or(|size| size >= least), "limits.max_memory: it is below {least}");
         ensure!(!self.backends.is_empty(), "backends: there is none; add a table such as [backends.local]");
         for (name, backend) in &self.backends {
             if let EngineConfig::Flight(flight) = &backend.engine {

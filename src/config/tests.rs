@@ -80,7 +80,8 @@ fn each_default_in_the_manual_is_the_real_one() {
 fn the_manual_knows_which_settings_need_a_restart() {
     let changed =
         "state_directory = 'a'\nlisten = { flight = '127.0.0.1:1', admin = '127.0.0.1:2', mysql = '127.0.0.1:3' }
-                   log = { format = 'json', level = 'warn', audit_file = 'b' }";
+                   log = { format = 'json', level = 'warn', audit_file = 'b' }
+                   limits = { max_memory = '1GB' }";
     let real = toml::from_str::<Config>(changed).unwrap().keep_fixed(&Config::default());
     let listed =
         [("Top level", ""), ("listen", "listen."), ("log", "log."), ("limits", "limits.")].map(|(heading, prefix)| {

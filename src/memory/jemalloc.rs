@@ -7,7 +7,8 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::room::{ELSEWHERE, granted, released};
+use super::room::{OnFailure, granted, released};
+use super::usage::ELSEWHERE;
 
 unsafe extern "C" {
     fn duckdb_je_malloc(size: usize) -> *mut c_void;
@@ -45,7 +46,7 @@ unsafe extern "C" fn free(_: *mut c_void, block: *mut c_void, _: usize) {
 }
 
 fn counted(size: usize, allocate: impl FnOnce() -> *mut c_void) -> *mut c_void {
-    granted(size, |real| {
+    granted(size, OnFailure::Unwinds, |real| {
         let block = allocate();
         // SAFETY: the block is jemalloc's, or null.
         *real = unsafe { duckdb_je_malloc_usable_size(block) };

@@ -7,22 +7,37 @@ use std::ffi::{c_int, c_void};
 
 use mimalloc::sys;
 
+use super::room::OnFailure::{Unknown, Unwinds};
 use super::room::{granted, released};
+
+#[link(name = "libstdc++.so.6", modifiers = "+verbatim")]
+unsafe extern "C-unwind" {
+    #[link_name = "_ZSt17__throw_bad_allocv"]
+    safe fn throw_bad_alloc() -> !;
+}
+
+/// C++'s `operator new`, which its other plain forms call.
+#[unsafe(export_name = "_Znwm")]
+extern "C-unwind" fn new(size: usize) -> *mut c_void {
+    let block = granted(size, Unwinds, |real| unsafe { sys::mi_umalloc(size, real) });
+    if block.is_null() { throw_bad_alloc() } else { block }
+}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
-    granted(size, |real| unsafe { sys::mi_umalloc(size, real) })
+    granted(size, Unknown, |real| unsafe { sys::mi_umalloc(size, real) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
-    granted(count.saturating_mul(size), |real| unsafe { sys::mi_ucalloc(count, size, real) })
+    granted(count.saturating_mul(size), Unknown, |real| unsafe { sys::mi_ucalloc(count, size, real) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
-    let mut old = 0;
-    let block = granted(size, |real| unsafe { sys::mi_urealloc(block, size, &raw mut old, real) });
+    // Growing buffers, such as those of an Arrow batch, expect it to fail.
+    let (mut old, caller) = (0, if block.is_null() { Unknown } else { Unwinds });
+    let block = granted(size, caller, |real| unsafe { sys::mi_urealloc(block, size, &raw mut old, real) });
     released(old);
     block
 }

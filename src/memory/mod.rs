@@ -1,8 +1,8 @@
 //! Keeps the process under `max_memory`, so that a statement fails before the system ends the gateway.
 //!
-//! DuckDB's `memory_limit` leaves out its parser, its planner, and the values that an expression makes.
-//! All of those cope with a `malloc` that fails, so that is where they are refused. Rust's own allocations are counted,
-//! and never refused.
+//! DuckDB's `memory_limit` leaves out its parser, its planner, and the values that an expression makes. So allocations
+//! are refused, but only where that is harmless: a commit that loses a small one damages its table. What cannot be
+//! refused is interrupted. Rust's own allocations are counted, and never refused.
 
 // A compiled-in DuckDB keeps its data with `malloc`.
 #[cfg(all(target_os = "linux", not(feature = "bundled")))]
@@ -11,56 +11,88 @@ mod jemalloc;
 mod malloc;
 #[cfg(target_os = "linux")]
 mod room;
+mod usage;
 
 use std::cell::Cell;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 use std::{io, thread};
 
 use bytesize::ByteSize;
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
+pub use usage::Watch;
 
 /// The allocators return freed memory only while they are in use, so an idle gateway would keep it.
 const GIVE_BACK_EVERY: Duration = Duration::from_secs(5);
 
-/// A process has one allocator, so this cannot belong to a gateway.
-static LIMIT: OnceLock<u64> = OnceLock::new();
+/// A process has one allocator, so these cannot belong to a gateway.
+static BUDGET: OnceLock<Budget> = OnceLock::new();
+static SPARED_CALLS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// By how much this thread has grown since it last asked for room.
+    /// By how much this thread has grown since it last measured the process.
     static GROWTH: Cell<usize> = const { Cell::new(0) };
-    static RUNS_STATEMENTS: Cell<bool> = const { Cell::new(false) };
+    static IS_PLANNING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// From here on, this thread's growth is that of one statement.
-pub fn begin_statement() {
-    GROWTH.set(0);
-    RUNS_STATEMENTS.set(true);
+struct Budget {
+    limit: usize,
+    databases: usize,
 }
 
 /// Without a setting, it leaves a tenth of the machine or container to the system.
-pub fn manage(setting: Option<ByteSize>) -> io::Result<()> {
+pub fn manage(setting: Option<ByteSize>, databases: usize) -> io::Result<()> {
     if let Some(limit) = setting.map(|size| size.as_u64()).or_else(|| Some(installed()? / 10 * 9)) {
-        LIMIT.get_or_init(|| limit);
+        BUDGET.get_or_init(|| Budget { limit: limit as usize, databases: databases.max(1) });
     }
     thread::Builder::new().name("memory".into()).spawn(|| {
         loop {
             thread::sleep(GIVE_BACK_EVERY);
-            give_back();
+            usage::give_back();
         }
     })?;
     Ok(())
 }
 
-fn give_back() {
-    mimalloc::collect(true);
-    #[cfg(all(target_os = "linux", not(feature = "bundled")))]
-    jemalloc::purge();
+/// What a database may keep, if its settings do not say. None drops its cache for another, so each has its own part.
+pub fn for_a_database() -> Option<usize> {
+    BUDGET.get().map(|budget| budget.limit / 5 * 4 / budget.databases)
 }
 
-/// What a database may keep, if its settings do not say. The rest is for what it does not count, and for results.
-pub fn for_a_database() -> Option<u64> {
-    LIMIT.get().map(|limit| limit / 5 * 4)
+/// What results in flight may take, if the settings do not say.
+pub fn for_results() -> usize {
+    BUDGET.get().map_or(usize::MAX, |budget| budget.limit / 5)
+}
+
+/// Runs work that parses or plans. That changes nothing shared, so any of its allocations may be refused.
+pub fn planning<T>(work: impl FnOnce() -> T) -> T {
+    struct Ending;
+    impl Drop for Ending {
+        fn drop(&mut self) {
+            IS_PLANNING.set(false);
+        }
+    }
+    GROWTH.set(0);
+    IS_PLANNING.set(true);
+    let _ending = Ending;
+    work()
+}
+
+/// A call that might not survive a refusal: a write, or a driver's. Any thread may be working for it.
+pub struct Spared(());
+
+impl Spared {
+    pub fn begin() -> Self {
+        SPARED_CALLS.fetch_add(1, SeqCst);
+        Self(())
+    }
+}
+
+impl Drop for Spared {
+    fn drop(&mut self) {
+        SPARED_CALLS.fetch_sub(1, SeqCst);
+    }
 }
 
 /// Unknown without `/proc`.

@@ -199,7 +199,9 @@ impl Pump {
 
     fn has_memory(&self) -> bool {
         let gateway = &self.record.session.gateway;
-        (gateway.held.result_memory.get() as u64) < gateway.directory().config.limits.max_result_memory.as_u64()
+        let setting = gateway.directory().config.limits.max_result_memory;
+        gateway.held.result_memory.get()
+            < setting.map_or_else(crate::memory::for_results, |size| size.as_u64() as usize)
     }
 }
 

@@ -16,11 +16,16 @@ def test_a_macros_body_is_held_to_the_role(gateway):
 
 
 @pytest.mark.parametrize("value", ["INTERVAL 3000000 HOURS", f"{2**127 - 1}::HUGEINT"])
-def test_a_write_whose_rows_cannot_be_sent_says_that_it_took_effect(gateway, value):
+def test_a_write_whose_rows_cannot_be_sent_is_undone_or_says_that_it_took_effect(gateway, value):
     with gateway.flight("ana") as ana:
         ana.update(f"CREATE TABLE t AS SELECT {value} AS a LIMIT 0")
+        sql = f"INSERT INTO t VALUES ({value}) RETURNING a"
+        with pytest.raises(pa.ArrowInvalid) as caught:
+            ana.table(sql)
+        assert ana.update("DELETE FROM t") == ("took effect" in str(caught.value))
+        ana.update("BEGIN")
         with fails("INVALID_ARGUMENT", "took effect"):
-            ana.table(f"INSERT INTO t VALUES ({value}) RETURNING a")
+            ana.table(sql)
         assert ana.value("SELECT count(*) FROM t") == 1
 
 

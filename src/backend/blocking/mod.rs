@@ -35,7 +35,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 pub enum Length {
     /// It computes, and most such calls take less than a millisecond.
     Brief,
-    /// It waits for a disk or the network.
+    /// It writes, or waits for a disk or the network.
     Long,
 }
 
@@ -72,6 +72,7 @@ pub struct Worker<C> {
 /// One call, as its thread sees it.
 pub struct Job {
     stop: Arc<Stop>,
+    pub length: Length,
     abandoned: AtomicBool,
     /// How long an interrupt takes.
     interrupting: Length,
@@ -254,6 +255,7 @@ impl<C: Send + 'static> Worker<C> {
         let mut connection = context.stop.guard(async { Ok(self.connection.clone().lock_owned().await) }).await?;
         let job = Job {
             stop: context.stop.clone(),
+            length,
             abandoned: false.into(),
             interrupting: self.chores,
             window: Mutex::default(),
@@ -266,7 +268,7 @@ impl<C: Send + 'static> Worker<C> {
             let connection = connection.as_mut().expect("only `close` takes the connection");
             let ending = ending;
             ending.0.check()?;
-            memory::begin_statement();
+            let _spared = (length == Length::Long).then(memory::Spared::begin);
             // An interrupted engine reports an error of its own; the reason for stopping says more.
             call(connection, &ending.0).map_err(|error| ending.0.stop.check().err().unwrap_or(error))
         });

@@ -11,6 +11,7 @@ use duckdb_neo::connection::Connection;
 use duckdb_neo::environment::{Environment, StorageLocation};
 use duckdb_neo::instance::{AttachBuilder, Instance, InstanceBuilder};
 use duckdb_neo::vector::Unknown;
+use parking_lot::Mutex;
 
 use super::gate::{self, Gate, PRINTS_PROGRESS};
 use super::trees::Trees;
@@ -50,6 +51,7 @@ pub struct Database {
     pub facts: Facts,
     pub types: Types,
     pub trees: Arc<Trees>,
+    pub commits: Mutex<()>,
     // These come after `instance`, so that they outlast it.
     _file_lock: Option<File>,
     _spill: Spill,
@@ -131,8 +133,8 @@ impl Database {
             list(&mut SESSION_SETTINGS.iter().copied()),
         ))
         .with_context(|| setting("allowed_paths"))?;
-        let (types, trees) = Default::default();
-        Ok(Self { instance, gate, facts, types, trees, _file_lock: file_lock, _spill: spill, _lock: lock })
+        let (types, trees, commits) = Default::default();
+        Ok(Self { instance, gate, facts, types, trees, commits, _file_lock: file_lock, _spill: spill, _lock: lock })
     }
 
     pub fn connect(&self) -> Result<Connection> {

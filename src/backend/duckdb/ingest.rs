@@ -21,7 +21,7 @@ impl Call<'_> {
         if let Some(backend) = target.namespace.catalog.as_deref().filter(|catalog| self.is_remote(catalog)) {
             return Err(remote::read_only(backend));
         }
-        self.within_role(|| {
+        self.transact(true, || {
             let table = self.full_name(target)?;
             let existing = self.columns_of(&table)?;
             target.check(existing.is_some())?;
@@ -106,7 +106,7 @@ impl Call<'_> {
     /// Absent if the table is.
     fn columns_of(&self, table: &str) -> Result<Option<Vec<String>>> {
         let connection = &self.session.connection;
-        match format!("FROM {table}").into_statement(connection)?.bind(connection) {
+        match crate::memory::planning(|| format!("FROM {table}").into_statement(connection)?.bind(connection)) {
             Ok(bound) => Ok(Some(bound.schema.get_all()?.into_iter().map(|(name, _)| name).collect())),
             Err(error) if error.code == DuckDBError::DatabaseCatalog => Ok(None),
             Err(error) => Err(error.into()),

@@ -5,6 +5,7 @@ mod backup;
 mod catalog;
 mod database;
 mod errand;
+mod errors;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gate;
@@ -16,6 +17,7 @@ mod remote;
 mod run;
 mod scan;
 mod seat;
+mod transaction;
 mod trees;
 mod types;
 
@@ -24,7 +26,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use duckdb_neo::Parameters as Values;
-use duckdb_neo::error::DuckDBError;
 use host::Host;
 pub use host::Settings;
 pub use rehearsal::{declared_catalogs, rehearse, try_database};
@@ -43,8 +44,6 @@ use crate::sql::{Kind, Residue, Statement};
 /// Verbs whose effect is in the database or a file, unless they make a temporary object.
 const SHARED_EFFECT: [&str; 8] = ["ALTER", "ATTACH", "CHECKPOINT", "COPY", "CREATE", "DETACH", "DROP", "EXPORT"];
 const SESSION_FUNCTIONS: [&str; 3] = ["setseed", "enable_profiling", "disable_profiling"];
-const DISK_FULL: [&str; 3] = ["No space left on device", "quota exceeded", "File too large"];
-const NO_MEMORY: [&str; 3] = ["(bad allocation)", "Allocation failure", "memory allocation failed"];
 
 pub struct Duckdb {
     host: Arc<Host>,
@@ -164,7 +163,10 @@ fn call<T>(
     in_transaction: bool,
     work: impl FnOnce(&Call) -> Result<T>,
 ) -> Result<T> {
-    seat.call(&context.stop, |session| work(&Call::new(session, job, context.clone(), in_transaction)))
+    seat.call(&context.stop, |session| {
+        session.settle()?;
+        work(&Call::new(session, job, context.clone(), in_transaction))
+    })
 }
 
 #[async_trait]
@@ -210,15 +212,18 @@ impl Connection for DuckdbConnection {
         // A reader is never outside a read-only transaction: that is what keeps it from writing.
         let modes = if context.role == Role::Reader { "READ ONLY" } else { modes };
         let sql = format!("BEGIN {modes}");
-        self.run(Brief, context, move |call| call.session.command(&sql)).await?;
+        self.run(Brief, context, move |call| call.session.steer(&sql)).await?;
         self.worker.in_transaction = true;
         Ok(())
     }
 
     async fn end_transaction(&mut self, commit: bool, context: &Context) -> Result<()> {
         self.worker.in_transaction = false;
-        let (length, sql) = if commit { (Long, "COMMIT") } else { (Brief, "ROLLBACK") };
-        self.run(length, context, move |call| call.session.command(sql)).await
+        if commit {
+            self.run(Long, context, |call| call.commit()).await
+        } else {
+            self.run(Brief, context, |call| call.session.steer("ROLLBACK")).await
+        }
     }
 
     async fn set_namespace(&mut self, namespace: &Namespace, context: &Context) -> Result<()> {
@@ -247,31 +252,4 @@ impl Connection for DuckdbConnection {
         drop(self.seat);
         self.worker.close().await
     }
-}
-
-impl From<duckdb_neo::Error> for Error {
-    fn from(duckdb_neo::Error { code, message }: duckdb_neo::Error) -> Self {
-        match code {
-            DuckDBError::ConfigurationPermission => Self::Denied(format!("{message} (outside allowed_paths)")),
-            DuckDBError::DatabaseTransaction if message.contains("launched in read-only mode") => Self::Denied(
-                format!("{message}; a write needs the writer role, and a transaction that is not READ ONLY"),
-            ),
-            DuckDBError::InputInvalid if message.contains("configuration has been locked") => Self::Denied(message),
-            // The engine says how much is used only of its own limits.
-            DuckDBError::ResourceOutOfMemory if message.contains(" used)") => Self::TooLarge(message),
-            DuckDBError::ResourceOutOfMemory => refused_memory(&message),
-            DuckDBError::RuntimeInterrupt => Self::Cancelled(message),
-            DuckDBError::RuntimeInternal | DuckDBError::RuntimeFatal => Self::Internal(message),
-            // The engine passes the system's words on, under whichever code the failed step has.
-            _ if DISK_FULL.iter().any(|words| message.contains(words)) => Self::TooLarge(message),
-            _ if NO_MEMORY.iter().any(|words| message.contains(words)) => refused_memory(&message),
-            _ => Self::Invalid(message),
-        }
-    }
-}
-
-/// Leaves out the engine's advice, which is about its own limit.
-fn refused_memory(message: &str) -> Error {
-    let step = message.lines().next().unwrap_or_default();
-    Error::TooLarge(format!("the statement needs more memory than the gateway has left (limits.max_memory): {step}"))
 }

@@ -1,5 +1,6 @@
 //! Describes and runs statements. Everything here blocks.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -19,12 +20,12 @@ use duckdb_neo::{Parameters as Values, QueryParameter, ToValue};
 use super::database::Database;
 use super::gate::PRINTS_PROGRESS;
 use super::trees::{Parser, Tree};
-use super::{arrow, errand, remote};
-use crate::backend::blocking::{Interrupt, Job, Sink};
+use super::{arrow, errand, errors, remote};
+use crate::backend::blocking::{Interrupt, Job, Length, Sink};
 use crate::backend::{Context, Description, Parameters};
-use crate::config::Role;
 use crate::error::{Error, Result};
-use crate::sql::Statement;
+use crate::memory;
+use crate::sql::{Kind, Statement};
 
 /// The engine sizes batches by rows alone. This many keeps wide rows within bounds, and narrow ones fast.
 const BATCH_ROWS: usize = 8192;
@@ -34,6 +35,7 @@ pub struct Session {
     interrupt: Interrupt,
     pub database: Arc<Database>,
     pub prepared: remote::Prepared,
+    pub owes_rollback: Cell<bool>,
     parser: Parser,
 }
 
@@ -48,7 +50,8 @@ impl Session {
         let handle = connection.interrupt_handle();
         let interrupt = Arc::new(move || drop(handle.interrupt()));
         let parser = Parser::new(&database.trees);
-        Ok(Self { connection, interrupt, database, prepared: remote::Prepared::default(), parser })
+        let (prepared, owes_rollback) = Default::default();
+        Ok(Self { connection, interrupt, database, prepared, owes_rollback, parser })
     }
 
     /// Runs the gateway's own SQL, which gives no rows.
@@ -91,7 +94,7 @@ impl Receiver for Vec<RecordBatch> {
 pub struct Call<'a> {
     pub session: &'a Session,
     pub context: Context,
-    job: &'a Job,
+    pub job: &'a Job,
     pub in_transaction: bool,
 }
 
@@ -107,7 +110,7 @@ impl<'a> Call<'a> {
 
     pub fn bind(&self, statement: &Statement) -> Result<Description> {
         let (parsed, connection) = (self.parse(statement)?, &self.session.connection);
-        let (columns, typed): (_, HashMap<_, _>) = match parsed.bind(connection) {
+        let (columns, typed): (_, HashMap<_, _>) = match memory::planning(|| parsed.bind(connection)) {
             Ok(bound) => (bound.schema.get_all()?, bound.parameters.get_all()?.into_iter().collect()),
             Err(error) if error.code == DuckDBError::InputMetadataDeferred => return Ok(Description::default()),
             Err(error) => return Err(error.into()),
@@ -127,7 +130,9 @@ impl<'a> Call<'a> {
         let receiver: &mut dyn Receiver = if statement.returns_rows { sink } else { &mut discarded };
         self.run_with_remotes(statement, receiver, |statement, receiver| {
             let parsed = self.parse(statement)?;
-            let outcome = self.within_role(|| {
+            let changes_rows = statement.kind == Kind::DataChange
+                || matches!(parsed.get_type()?, StatementType::Copy | StatementType::Execute);
+            let outcome = self.transact(changes_rows, || {
                 if parameters.is_unbound() {
                     return self.run(&parsed, Values::None, receiver);
                 }
@@ -140,19 +145,6 @@ impl<'a> Call<'a> {
             self.session.parser.note_run(&parsed, self.context.role);
             outcome
         })
-    }
-
-    /// Puts a reader's statement in a read-only transaction, unless the session has one open.
-    pub fn within_role<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.in_transaction || self.context.role > Role::Reader {
-            return work();
-        }
-        self.session.command("BEGIN READ ONLY")?;
-        let outcome = work();
-        // A late interrupt must not leave the transaction open.
-        self.job.interrupt_with(Arc::new(|| ()));
-        let ended = self.session.command(if outcome.is_ok() { "COMMIT" } else { "ROLLBACK" });
-        outcome.and_then(|value| ended.map(|()| value))
     }
 
     /// Runs the gateway's own SQL.
@@ -193,12 +185,24 @@ impl<'a> Call<'a> {
     fn run(&self, parsed: &Parsed, values: Values, receiver: &mut dyn Receiver) -> Result<u64> {
         let connection = &self.session.connection;
         self.job.check()?;
-        let mut result = parsed.arrow_query(connection, values, Some(BATCH_ROWS))?;
-        // Dropping a result waits for the engine's other threads. As it is not stepped again, this aborts nothing.
-        self.step_through(&mut result, receiver).inspect_err(|_| drop(connection.interrupt_query()))
+        let mut result = memory::planning(|| parsed.arrow_query(connection, values, Some(BATCH_ROWS)))?;
+        let mut watch = memory::Watch::begin();
+        self.step_through(&mut result, receiver, &mut watch).map_err(|error| {
+            // Dropping a result waits for the engine's other threads. As it is not stepped again, this aborts nothing.
+            connection.interrupt_query().ok();
+            match error {
+                Error::Cancelled(why) if watch.has_stopped() => errors::refused_memory(&why),
+                error => error,
+            }
+        })
     }
 
-    fn step_through(&self, result: &mut ArrowQueryResult, receiver: &mut dyn Receiver) -> Result<u64> {
+    fn step_through(
+        &self,
+        result: &mut ArrowQueryResult,
+        receiver: &mut dyn Receiver,
+        watch: &mut memory::Watch,
+    ) -> Result<u64> {
         let connection = &self.session.connection;
         let (mut shape, mut changed) = (None, 0);
         let mut step = ArrowResultStep::Waiting;
@@ -214,8 +218,8 @@ impl<'a> Call<'a> {
                 (ArrowResultStep::Canceled, _) => return Err(Error::Cancelled("the statement was interrupted".into())),
                 (ArrowResultStep::Array(array), Some((schema, kind))) => {
                     let batch = match arrow::batch_from_engine(array, schema) {
-                        // A change gives its rows only once it is complete.
-                        Err(cause) if result.statement_type()? != StatementType::Select => {
+                        // A change gives its rows only once it is complete, and the session's transaction keeps it.
+                        Err(cause) if self.in_transaction && result.statement_type()? != StatementType::Select => {
                             return Err(cause.after_effect());
                         }
                         batch => batch?,
@@ -232,7 +236,11 @@ impl<'a> Call<'a> {
             if let Some(progress) = QueryProgress::new(connection)? {
                 self.context.progress.set(progress.percentage as f32 / 100.0);
             }
-            step = result.step()?;
+            if watch.must_stop() {
+                connection.interrupt_query()?;
+            }
+            let is_planning = shape.is_none() && self.job.length == Length::Brief;
+            step = if is_planning { memory::planning(|| result.step()) } else { result.step() }?;
             // Outside a transaction any step may have committed, so only an interrupt can stop the statement.
             if self.in_transaction {
                 self.job.check()?;

@@ -90,14 +90,17 @@ impl Seat {
         let admitted = seats.closed.check().inspect_err(|_| self.has_refused.store(true, Relaxed));
         let mut outcome = admitted.and_then(|()| work(slot.as_ref().expect("only a closed seat has no session")));
         *self.call.lock() = None;
-        // An error does not always say that it was fatal, so the engine is asked.
-        if let (Err(error), Some(session)) = (&outcome, &*slot)
-            && !seats.is_closed()
-            && session.database.is_invalid()
-        {
-            let reason = seats.refuse_calls("had a fatal error, and is being opened again");
-            outcome = Err(Error::Unavailable(format!("{reason}: {error}")));
-            (seats.on_fatal_error)();
+        if let (Err(error), Some(session), false) = (&outcome, &*slot, self.has_refused()) {
+            session.note_failure(error);
+            // An error does not always say that it was fatal, so the engine is asked.
+            if session.database.is_invalid() {
+                let is_news = !seats.is_closed();
+                let reason = seats.refuse_calls("had a fatal error, and is being opened again");
+                outcome = Err(Error::Unavailable(format!("{reason}: {error}")));
+                if is_news {
+                    (seats.on_fatal_error)();
+                }
+            }
         }
         if seats.is_closed() {
             *slot = None;

@@ -17,6 +17,7 @@ use quick_cache::{OptionsBuilder, Weighter};
 
 use crate::config::Role;
 use crate::error::Result;
+use crate::memory;
 
 /// In microseconds of parsing, which is the only measure of a tree's size: a short nested `CASE` can make one of
 /// megabytes. This much makes about 10 MB of ordinary trees, and 300 MB of those.
@@ -92,8 +93,9 @@ impl Parser {
             return Ok(tree);
         }
         let start = Instant::now();
-        let tree = Arc::new(Tree { statement: sql.into_statement(connection)?, cost: start.elapsed() });
-        check(&tree)?;
+        let statement = memory::planning(|| sql.into_statement(connection))?;
+        let tree = Arc::new(Tree { statement, cost: start.elapsed() });
+        memory::planning(|| check(&tree))?;
         if let Some(key) = key.filter(|_| role.is_none() || tree.is_plain()) {
             cache.insert(key, tree.clone());
         }
