@@ -1,8 +1,8 @@
 //! Keeps the process under `max_memory`, so that a statement fails before the system ends the gateway.
 //!
-//! DuckDB's `memory_limit` leaves out its parser, its planner, and the values that an expression makes. So allocations
-//! are refused, but only where that is harmless: a commit that loses a small one damages its table. What cannot be
-//! refused is interrupted. Rust's own allocations are counted, and never refused.
+//! DuckDB's `memory_limit` leaves out its parser, its planner, and the values that an expression makes. So planning and
+//! large blocks are refused. Other allocations are not, since the engine does not survive the loss of each: such growth is
+//! interrupted. Rust's own allocations are counted, and never refused.
 
 // A compiled-in DuckDB keeps its data with `malloc`.
 #[cfg(all(target_os = "linux", not(feature = "bundled")))]
@@ -39,6 +39,13 @@ thread_local! {
 struct Budget {
     limit: usize,
     databases: usize,
+}
+
+impl Budget {
+    /// By how much the limit may be passed, where holding to it would cost more than one statement.
+    fn slack(&self) -> usize {
+        self.limit / 16
+    }
 }
 
 /// Without a setting, it leaves a tenth of the machine or container to the system.
@@ -79,7 +86,7 @@ pub fn planning<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// A call that might not survive a refusal: a write, or a driver's. Any thread may be working for it.
+/// A call that is refused last, since its backend may have to reopen: a write, or a driver's. Any thread may work for it.
 pub struct Spared(());
 
 impl Spared {

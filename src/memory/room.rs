@@ -38,10 +38,12 @@ fn is_refused(size: usize, caller: OnFailure) -> bool {
     // Also if it is refused, so that the thread can clean up.
     GROWTH.set(0);
     let Some(budget) = BUDGET.get() else { return false };
-    // A read asks for a large block only for its own values. A commit never needs an eighth of all memory at once.
-    let large = if SPARED_CALLS.load(SeqCst) == 0 { STEP } else { budget.limit / 8 };
-    if caller == OnFailure::Unwinds && (IS_PLANNING.get() || size >= large) {
+    if caller == OnFailure::Unwinds && IS_PLANNING.get() {
         return !usage::fits(size, budget.limit);
+    }
+    if caller == OnFailure::Unwinds && size >= STEP {
+        let grace = if SPARED_CALLS.load(SeqCst) == 0 { 0 } else { budget.slack() };
+        return !usage::fits(size, budget.limit.saturating_add(grace));
     }
     usage::measure();
     false

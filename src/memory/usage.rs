@@ -58,9 +58,9 @@ impl Watch {
     /// Whether refusals have not held the process, and it has grown much during this statement.
     pub fn must_stop(&mut self) -> bool {
         let Some(budget) = BUDGET.get() else { return false };
-        let (latest, slack) = (LATEST.load(Relaxed), budget.limit / 16);
+        let latest = LATEST.load(Relaxed);
         self.lowest = self.lowest.min(latest);
-        let allowed = budget.limit.max(self.lowest).saturating_add(slack);
+        let allowed = budget.limit.max(self.lowest).saturating_add(budget.slack());
         self.has_stopped = self.has_stopped || (latest > allowed && !fits(0, allowed));
         self.has_stopped
     }

@@ -9,7 +9,7 @@ from threading import Event
 import pyarrow
 import pytest
 
-from harness import configuration, fails, run, wait_until
+from harness import SLOW, configuration, fails, in_background, run, wait_until
 from harness.errors import status_of
 from harness.gateway import ROLES
 
@@ -118,9 +118,8 @@ def outcome(call, sql):
 class Writers:
     """Sessions that insert numbered batches, beside one that repeats some hogs."""
 
-    ROWS = 20_000
-
-    def __init__(self, gateway, key=""):
+    def __init__(self, gateway, rows, key=""):
+        self.rows = rows
         self.gateway, self.numbers, self.outcomes, self.stop = gateway, count(), {}, Event()
         with gateway.flight("ana") as ana:
             ana.update(f"CREATE TABLE t (i BIGINT {key}, hash TEXT)")
@@ -129,7 +128,7 @@ class Writers:
         with self.gateway.flight("bob") as bob:
             while not self.stop.is_set():
                 number = next(self.numbers)
-                rows = f"range({number * self.ROWS}, {(number + 1) * self.ROWS}) t(i)"
+                rows = f"range({number * self.rows}, {(number + 1) * self.rows}) t(i)"
                 self.outcomes[number] = outcome(
                     bob.update, f"INSERT INTO t SELECT i, md5(i::TEXT) FROM {rows}"
                 )
@@ -148,15 +147,15 @@ class Writers:
         """Each batch is there in full, or not at all if its outcome allows that."""
         with gateway.flight("ana") as ana:
             right = "count(*) FILTER (hash = md5(i::TEXT))"
-            found = ana.rows(f"SELECT i // {self.ROWS}, count(*), {right} FROM t GROUP BY 1")
-        assert [batch for batch in found if batch[1:] != (self.ROWS, self.ROWS)] == []
+            found = ana.rows(f"SELECT i // {self.rows}, count(*), {right} FROM t GROUP BY 1")
+        assert [batch for batch in found if batch[1:] != (self.rows, self.rows)] == []
         certain = {number for number, *_ in found if self.outcomes[number] != "UNAVAILABLE"}
         assert certain == {number for number, status in self.outcomes.items() if status == "OK"}
 
 
 def test_commits_beside_a_hog_are_never_refused(start):
     gateway = start({"limits": {"max_memory": 2 * LIMIT}})
-    writers = Writers(gateway, "PRIMARY KEY")
+    writers = Writers(gateway, 20_000, "PRIMARY KEY")
     writers.run(cycle([HOGS["macros"]]), until=lambda: len(writers.outcomes) > 300)
     assert set(writers.outcomes.values()) == {"OK"}
     writers.assert_whole(gateway)
@@ -166,7 +165,7 @@ def test_commits_beside_a_hog_are_never_refused(start):
 def test_commits_that_run_out_of_the_engines_own_memory_damage_nothing(start, tmp_path):
     database = {"path": str(tmp_path / "starved.duckdb")}
     gateway = start({"backends": {"local": database | {"memory_limit": "25MB"}}})
-    writers = Writers(gateway)
+    writers = Writers(gateway, 20_000)
     lists = (
         f"SELECT len(list(x)) FROM range({rows}) t(x)" for rows in cycle(range(300_000, 3_000_000, 50_000))
     )
@@ -174,6 +173,27 @@ def test_commits_that_run_out_of_the_engines_own_memory_damage_nothing(start, tm
     assert set(writers.outcomes.values()) == {"OK", "RESOURCE_EXHAUSTED", "UNAVAILABLE"}
     gateway.close()
     writers.assert_whole(start({"backends": {"local": database}}))
+
+
+def test_a_write_that_is_refused_memory_has_not_happened(start):
+    gateway = start({"backends": {"local": {"memory_limit": "50MB"}}})
+    writers = Writers(gateway, 1)
+    hog = "SELECT len(list(x)) FROM range(300000000) t(x)"
+    writers.run(cycle([hog]), until=lambda: list(writers.outcomes.values()).count("RESOURCE_EXHAUSTED") >= 50)
+    wait_until(lambda: gateway.status()["backends"][0]["healthy"])
+    writers.assert_whole(gateway)
+
+
+def test_an_open_write_does_not_lift_the_limit(gateway):
+    with gateway.flight("ana") as ana, gateway.flight("bob") as bob:
+        writer = bob.id()
+        slow = in_background(bob.update, f"CREATE TABLE t AS {SLOW}")
+        gateway.wait_until_running(writer)
+        with fails("RESOURCE_EXHAUSTED", "limits.max_memory"):
+            ana.table(HOGS["a vector's strings"])
+        gateway.cli("kill", str(writer), "--query")
+        with fails("CANCELLED"):
+            slow.result()
 
 
 def test_a_commit_that_runs_out_of_memory_leaves_no_key_behind(start):

@@ -88,16 +88,6 @@ impl Database {
                 .map_err(words)
         };
         let text = |text: &str| Dialect::Duckdb.quote_text(text);
-        let default_memory = memory::for_a_database().map(|bytes| format!("{bytes} bytes"));
-        for (key, option, value) in [
-            ("memory_limit", "memory_limit", config.memory_limit.clone().or(default_memory)),
-            ("threads", "threads", config.threads.map(|threads| threads.to_string())),
-            ("max_temp_size", "max_temp_directory_size", config.max_temp_size.clone()),
-        ] {
-            if let Some(value) = value {
-                run(&format!("SET GLOBAL {option} = {}", text(&value))).with_context(|| setting(key))?;
-            }
-        }
         // A compiled-in DuckDB has no time zones without it.
         let icu = cfg!(feature = "bundled").then_some("icu");
         for extension in icu.into_iter().chain(config.extensions.iter().map(String::as_str)).map(text) {
@@ -110,6 +100,17 @@ impl Database {
             "SET GLOBAL force_mbedtls_unsafe = {has_weak_cipher}; SET GLOBAL temp_file_encryption = {}",
             !config.allow_plaintext_spill
         ))?;
+        // A lower limit can start a spill, so the cipher is chosen first.
+        let default_memory = memory::for_a_database().map(|bytes| format!("{bytes} bytes"));
+        for (key, option, value) in [
+            ("memory_limit", "memory_limit", config.memory_limit.clone().or(default_memory)),
+            ("threads", "threads", config.threads.map(|threads| threads.to_string())),
+            ("max_temp_size", "max_temp_directory_size", config.max_temp_size.clone()),
+        ] {
+            if let Some(value) = value {
+                run(&format!("SET GLOBAL {option} = {}", text(&value))).with_context(|| setting(key))?;
+            }
+        }
         errand::register(&connection)?;
         scan::register(&connection)?;
         remote::register(&connection)?;

@@ -25,7 +25,8 @@ impl From<duckdb_neo::Error> for Error {
             && let Some(cause) = message.strip_prefix("TransactionContext Error: Failed to commit: ")
             && (STARVED.iter().any(|words| cause.starts_with(words)) || is_failed_spill(cause))
         {
-            return Self::TooLarge(format!("{STARVED_COMMIT}: {cause}"));
+            let setting = if cause.contains(" used)") { "memory_limit" } else { "limits.max_memory, or the disk" };
+            return Self::TooLarge(format!("{STARVED_COMMIT} ({setting}): {cause}"));
         }
         // It names the machine's files, and tells a client nothing.
         message.truncate(message.find("\n\nStack Trace:").unwrap_or(message.len()));
@@ -51,6 +52,11 @@ impl From<duckdb_neo::Error> for Error {
 /// Memory could not be freed, because the disk is full.
 fn is_failed_spill(cause: &str) -> bool {
     cause.starts_with("Could not write file") && cause.contains("/duckdb_temp_")
+}
+
+/// Whether a step of the statement itself met `memory_limit`.
+pub fn is_out_of_memory(error: &Error) -> bool {
+    matches!(error, Error::TooLarge(message) if message.starts_with("Out of Memory Error"))
 }
 
 pub fn is_starved_commit(error: &Error) -> bool {

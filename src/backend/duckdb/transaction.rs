@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::errand;
-use super::errors::is_starved_commit;
+use super::errors::{is_out_of_memory, is_starved_commit};
 use super::run::{Call, Session};
 use crate::config::Role;
 use crate::error::{Error, Result};
@@ -34,29 +34,35 @@ impl Call<'_> {
             self.session.steer("ROLLBACK")?;
             return Err(stopped);
         }
-        self.session.steer("COMMIT")
+        let Err(error) = self.session.command("COMMIT") else { return Ok(()) };
+        self.session.note_failure(&error);
+        // The statement needs memory of its own, both before the commit and after it.
+        match (is_out_of_memory(&error), self.session.roll_back()) {
+            (true, Ok(false)) => Ok(()),
+            (true, Err(_)) => Err(Error::Unavailable(format!("the transaction's outcome is unknown: {error}"))),
+            _ => Err(error),
+        }
     }
 }
 
 impl Session {
-    /// Begins or ends a transaction. If that fails, none is open when the next call starts.
+    /// Begins or rolls back. If that fails, no transaction is open when the next call starts.
     pub fn steer(&self, sql: &str) -> Result<()> {
-        self.command(sql).inspect_err(|error| {
-            self.note_failure(error);
-            self.owes_rollback.set(true);
-            self.settle().ok();
-        })
+        self.command(sql).inspect_err(|_| drop(self.roll_back()))
     }
 
-    /// Even a rollback needs memory, so it may have to be tried again.
     pub fn settle(&self) -> Result<()> {
-        if self.owes_rollback.get() {
-            match self.command("ROLLBACK") {
-                Err(error) if !error.to_string().contains("no transaction is active") => return Err(error),
-                _ => self.owes_rollback.set(false),
-            }
-        }
-        Ok(())
+        if self.owes_rollback.get() { self.roll_back().map(drop) } else { Ok(()) }
+    }
+
+    /// Returns whether a transaction was open. Even a rollback needs memory, so it may have to be tried again.
+    fn roll_back(&self) -> Result<bool> {
+        let outcome = match self.command("ROLLBACK") {
+            Err(error) if error.to_string().contains("no transaction is active") => Ok(false),
+            outcome => outcome.map(|()| true),
+        };
+        self.owes_rollback.set(outcome.is_err());
+        outcome
     }
 
     /// The engine does not undo the rows and keys that a commit had appended when its memory ran out, and the next
