@@ -70,7 +70,7 @@ def chart(outcomes: Sequence[Outcome]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{44 + step * len(parts)}" '
         'font-family="sans-serif" font-size="12">\n<rect width="100%" height="100%" fill="#fff"/>\n'
         '<text x="430" y="18" text-anchor="middle" font-weight="bold">'
-        "Ratio to the best rival. A tick marks the target; orange is a miss.</text>\n"
+        "Ratio to the best rival or baseline. A tick marks the target; orange is a miss.</text>\n"
         + "\n".join(parts)
         + "\n</svg>\n"
     )

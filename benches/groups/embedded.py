@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -33,7 +34,8 @@ def stream(table: str) -> dict[str, Any]:
 
 def statements(lab: Lab) -> Iterator[Row]:
     gateway, roapi, *peers = everybody = servers(lab, "small")
-    one, with_bare = {"sql": "SELECT 1", "sum": 1}, [*everybody, lab.helper("engine")]
+    one = {"sql": "SELECT 1", "sum": 1}
+    with_bare = [*everybody, lab.helper("engine"), replace(lab.helper("upstream"), name="no engine")]
     yield Row("`SELECT 1`, 32 clients", "/s", lab.loaded(with_bare, "/s", clients=32, **one), 3)
     yield Row("One row of 1,000, 32 clients", "/s", lab.loaded(everybody, "/s", clients=32, sql=LOOKUP), 2)
     fresh = lab.loaded(everybody, "/s", clients=32, sql=LOOKUP + " /* {random} */")
@@ -43,7 +45,10 @@ def statements(lab: Lab) -> Iterator[Row]:
     yield Row("The same with a parameter", "/s", bound, 2)
     reader = replace(gateway, login=f"rita:{password('rita')}")
     yield Row(
-        "The same as a reader", "/s", lab.loaded([reader, roapi, *peers], "/s", clients=32, sql=LOOKUP), 2
+        "One row of 1,000, as a reader",
+        "/s",
+        lab.loaded([reader, roapi, *peers], "/s", clients=32, sql=LOOKUP),
+        2,
     )
     yield Row("`SELECT 1`, one client, median", "time", lab.loaded(with_bare, "time", **one), 1.5)
     python = [server.contender(partial(new_sql, lab, server)) for server in with_bare]
@@ -73,16 +78,20 @@ def streams(lab: Lab) -> Iterator[Row]:
         ("strings", "long strings"),
     ]:
         yield Row(f"Stream {name}", " GB/s", lab.loaded(everybody, " GB/s", **stream(table)))
-    mixed = [server.contender(partial(beside_streams, lab, server)) for server in everybody]
+    small, large = {"clients": 32, "sql": "SELECT 1", "sum": 1}, {"clients": 2, **stream("narrow")}
+    mixed = [server.contender(partial(beside, lab, server, "p99", small, large)) for server in everybody]
     yield Row("p99 of 32 small clients beside two streams", "time", mixed)
+    mixed = [server.contender(partial(beside, lab, server, " GB/s", large, small)) for server in everybody]
+    yield Row("Those two streams", " GB/s", mixed, max_rounds=3)
 
 
-def beside_streams(lab: Lab, server: Server) -> Sample:
-    command = lab.command("statements", server, clients=2, seconds=lab.seconds, **stream("narrow"))
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as streams:
-        sample = lab.statements(server, "p99", clients=32, sql="SELECT 1", sum=1)
-    expect(streams.returncode, 0)
-    return sample
+def beside(lab: Lab, server: Server, unit: str, timed: dict[str, Any], other: dict[str, Any]) -> Sample:
+    """Repeats the other load for as long as the timed one lasts."""
+    with ThreadPoolExecutor() as pool:
+        sample = pool.submit(lab.statements, server, unit, **timed)
+        while not sample.done():
+            lab.statements(server, "/s", **other)
+    return sample.result()
 
 
 def tls(lab: Lab) -> Iterator[Row]:

@@ -21,13 +21,16 @@ ONE = {"sql": "SELECT 1", "sum": 1}
 
 def cores(lab: Lab) -> Iterator[Row]:
     """A lock that sessions wait for would keep more cores from helping."""
-    table = {"backends": {"local": {"init_sql": f"CREATE TABLE small AS FROM '{data.file('small')}'"}}}
+    tables = f"CREATE TABLE small AS FROM '{data.file('small')}'; CREATE TABLE written (n BIGINT)"
+    table = {"backends": {"local": {"init_sql": tables}}}
     (_, free), processors = lab.gateway(table), os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(processors)])
     _, confined = lab.gateway(table, "on one core")
     os.sched_setaffinity(0, processors)
     both = lab.loaded([free, confined], "/s", clients=32, sql=LOOKUP)
     yield Row(f"One row of 1,000, on {len(processors)} cores", "/s", both)
+    both = lab.loaded([free, confined], "/s", clients=32, sql="INSERT INTO written VALUES ({n}) RETURNING n")
+    yield Row(f"One-row commits, on {len(processors)} cores", "/s", both)
 
 
 def sessions(lab: Lab) -> Iterator[Row]:
@@ -66,11 +69,21 @@ def sessions(lab: Lab) -> Iterator[Row]:
     yield Row(
         "`SELECT 1` beside them, 32 clients", "/s", lab.loaded([many, few], "/s", clients=32, **ONE), 0.9
     )
-    listing = Contender(many.name, partial(once, lambda: gateway.cli("sessions")), many.pid)
+
+    def list_all() -> None:
+        expect(gateway.cli("sessions").stdout.count("\n") > SESSIONS, True)
+
+    listing = Contender(many.name, partial(once, list_all), many.pid)
     yield Row(
         "`flightgate sessions` lists them", "time", [listing, Contender("the budget", lambda: Sample(1))], 1
     )
-    kill = Contender(many.name, partial(once, lambda: gateway.cli("kill", "--disconnected")), many.pid)
+
+    def kill_all() -> Sample:
+        sample = once(partial(gateway.cli, "kill", "--disconnected"))
+        expect(gateway.status()["sessions"], 0)
+        return sample
+
+    kill = Contender(many.name, kill_all, many.pid)
     yield Row("`flightgate kill` ends them", "time", [kill], max_rounds=1)
 
 
