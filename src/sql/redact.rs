@@ -18,7 +18,8 @@ impl Statement {
             let is_hidden = reader.hides(&token, last.as_ref());
             if !(is_hidden && was_hidden) {
                 if last.is_some_and(|last| last.end() < token.start) {
-                    text.push(' ');
+                    // In MySQL, a space would turn two minus signs into a comment.
+                    text.push_str(if text.ends_with("--") { "/**/" } else { " " });
                 }
                 text.push_str(if is_hidden || token.kind == TokenKind::Text { "?" } else { token.text });
             }

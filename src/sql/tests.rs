@@ -122,6 +122,12 @@ fn two_dashes_at_a_statements_end_keep_their_meaning_in_mysql() {
 }
 
 #[test]
+fn a_dropped_comment_does_not_make_another_in_mysql() {
+    let script = Script::parse("SELECT 1 --/* a */1, 'b'", Dialect::Mysql, BOUNDS).unwrap();
+    assert_eq!(script.show(Statement::redacted), "SELECT 1 --/**/1, ?");
+}
+
+#[test]
 fn deep_nesting_is_refused() {
     let nested = |depth| format!("SELECT {}1{}", "(".repeat(depth), ")".repeat(depth));
     assert!(Script::parse(&nested(100), Dialect::Duckdb, BOUNDS).is_ok());
