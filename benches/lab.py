@@ -118,14 +118,14 @@ class Lab(contextlib.ExitStack):
         return self.gateway({"backends": {"local": None, "upstream": backend}, "users": {"rita": None}})
 
     def roapi(self, tables: dict[str, Path], wait: bool = True) -> Server:
-        """With its tables in memory, which is its fastest."""
+        """With its tables in memory and in large batches, which is its fastest."""
         port, config = free_port(), self.scratch() / "roapi.yml"
         flight = {"auth_basic": {"username": USER, "password": password(USER)}}
-        memory = {"format": "parquet", "use_memory_table": True}
+        memory = {"option": {"format": "parquet", "use_memory_table": True}, "batch_size": 32768}
         settings = {
             "addr": {"http": "127.0.0.1:0", "postgres": "127.0.0.1:0", "flight_sql": f"127.0.0.1:{port}"},
             "flight_sql_config": flight,
-            "tables": [{"name": name, "uri": str(file), "option": memory} for name, file in tables.items()],
+            "tables": [{"name": name, "uri": str(file), **memory} for name, file in tables.items()],
         }
         config.write_text(json.dumps(settings))
         process = self.spawn(
