@@ -5,6 +5,7 @@
 //! its thread, and a standby takes over the runtime.
 
 mod duty;
+mod priority;
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use duty::{Absence, Duty};
 use parking_lot::Mutex;
+pub use priority::deferring;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Notify;
 

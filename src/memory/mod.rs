@@ -56,7 +56,7 @@ pub fn manage(setting: Option<ByteSize>, databases: usize) -> io::Result<()> {
     thread::Builder::new().name("memory".into()).spawn(|| {
         loop {
             thread::sleep(GIVE_BACK_EVERY);
-            usage::give_back();
+            usage::give_back_if_quiet();
         }
     })?;
     Ok(())

@@ -1,7 +1,7 @@
 //! Measures the process. Nothing here may allocate.
 
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::BUDGET;
 
@@ -9,6 +9,8 @@ use super::BUDGET;
 pub static ELSEWHERE: AtomicUsize = AtomicUsize::new(0);
 /// What was allocated when a thread last measured, which takes too long to do often.
 static LATEST: AtomicUsize = AtomicUsize::new(0);
+/// Some thread has measured lately, which it does only when it has grown.
+static HAS_GROWN: AtomicBool = AtomicBool::new(false);
 
 /// Whether `more` bytes would leave the process within `limit`.
 pub fn fits(more: usize, limit: usize) -> bool {
@@ -20,7 +22,14 @@ pub fn fits(more: usize, limit: usize) -> bool {
     }
 }
 
-pub fn give_back() {
+/// What a busy gateway gave back, it would have to fault in again.
+pub fn give_back_if_quiet() {
+    if !HAS_GROWN.swap(false, Relaxed) {
+        give_back();
+    }
+}
+
+fn give_back() {
     mimalloc::collect(true);
     #[cfg(all(target_os = "linux", not(feature = "bundled")))]
     super::jemalloc::purge();
@@ -41,6 +50,7 @@ pub fn measure() -> Usage {
     };
     let allocated = committed + ELSEWHERE.load(Relaxed);
     LATEST.store(allocated, Relaxed);
+    HAS_GROWN.store(true, Relaxed);
     Usage { allocated, resident }
 }
 

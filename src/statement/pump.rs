@@ -22,6 +22,8 @@ use crate::ipc::Message;
 
 /// How far the backend may run ahead of the reader.
 const READ_AHEAD: usize = 2 << 20;
+/// How much is moved without a pause, so that the reader gets it in one write.
+const BURST: usize = 1 << 20;
 /// What a backend may itself hold of a result that waits for its reader: DuckDB's buffer, or HTTP/2 windows.
 const BACKEND_BUFFERS: usize = 10 << 20;
 /// How much of one result is set aside in memory.
@@ -36,6 +38,8 @@ pub struct Pump {
     /// The file being filled, and its length.
     file: Option<(Arc<File>, u64)>,
     disk_failed: bool,
+    /// The bytes moved since other tasks had their turn.
+    burst: usize,
 }
 
 impl Pump {
@@ -45,7 +49,7 @@ impl Pump {
         let until = Instant::now() + session.access().user.result_timeout.duration();
         let spool = Spool::new(shaper.schema().clone(), crate::ipc::encode_schema(shaper.schema())?, until);
         record.running.result.get_or_init(|| spool);
-        Ok(Self { batches: rows.batches, shaper, record: record.clone(), file: None, disk_failed: false })
+        Ok(Self { batches: rows.batches, shaper, record: record.clone(), file: None, disk_failed: false, burst: 0 })
     }
 
     /// Holds one batch that is at hand.
@@ -131,7 +135,10 @@ impl Pump {
 
     async fn put(&mut self, batch: Batch) -> Result<()> {
         for message in self.shaper.shape(batch)? {
-            crate::cores::pace(message.size()).await;
+            self.burst += message.size();
+            if self.burst >= BURST {
+                crate::cores::pace(std::mem::take(&mut self.burst)).await;
+            }
             let backlog = spool(&self.record).backlog();
             let is_awaited = backlog.has_reader && backlog.memory + backlog.disk == 0;
             if is_awaited || self.disk_failed || (backlog.memory < MEMORY_ASIDE && self.has_memory()) {

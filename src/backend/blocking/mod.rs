@@ -13,7 +13,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::task::TaskTracker;
 pub use window::Interrupt;
 use window::Window;
@@ -29,6 +29,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const INTERRUPT_EVERY: Duration = Duration::from_millis(50);
 /// A read that has been sent is taken to have its snapshot after this long.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// The bytes that may wait in a sink, unless they are one batch. Small batches then share a wake-up.
+const SINK_ROOM: usize = 1 << 20;
 
 /// How long a call is likely to take, which decides the thread that it starts on.
 #[derive(Clone, Copy, PartialEq)]
@@ -148,7 +150,8 @@ impl Drop for Ending {
 pub struct Sink {
     started: Option<oneshot::Sender<SchemaRef>>,
     expected: Option<oneshot::Sender<SchemaRef>>,
-    batches: mpsc::Sender<RecordBatch>,
+    batches: mpsc::UnboundedSender<(RecordBatch, OwnedSemaphorePermit)>,
+    room: Arc<Semaphore>,
 }
 
 impl Sink {
@@ -170,10 +173,12 @@ impl Sink {
 
     /// Waits until the reader has room.
     pub fn send(&mut self, batch: RecordBatch) -> Result<()> {
-        if self.batches.capacity() == 0 {
+        let size = batch.get_array_memory_size().clamp(SINK_ROOM / 64, SINK_ROOM);
+        if self.room.available_permits() < size {
             cores::step_aside();
         }
-        self.batches.blocking_send(batch).map_err(|_| abandoned())
+        let place = futures::executor::block_on(self.room.clone().acquire_many_owned(size as u32));
+        place.ok().and_then(|place| self.batches.send((batch, place)).ok()).ok_or_else(abandoned)
     }
 }
 
@@ -201,9 +206,10 @@ impl<C: Send + 'static> Worker<C> {
         call: impl FnOnce(&mut C, &Job, &mut Sink) -> Result<u64> + Send + 'static,
     ) -> Result<Outcome> {
         let (started, mut schema) = oneshot::channel();
-        let (batches, received) = mpsc::channel(1);
+        let (batches, received) = mpsc::unbounded_channel();
         let (expected, early_schema) = oneshot::channel();
-        let mut sink = Sink { started: Some(started), expected: Some(expected), batches };
+        let room = Arc::new(Semaphore::new(SINK_ROOM));
+        let mut sink = Sink { started: Some(started), expected: Some(expected), batches, room };
         let (interest, outcome) =
             self.start(length, context, move |connection, job| call(connection, job, &mut sink)).await?;
         let known = async {
@@ -226,7 +232,7 @@ impl<C: Send + 'static> Worker<C> {
         // The rows are whole only if the call then ends well.
         let batches = stream::try_unfold((received, interest, outcome), |(mut received, interest, outcome)| async {
             match received.recv().await {
-                Some(batch) => Ok(Some((Batch::Decoded(batch), (received, interest, outcome)))),
+                Some((batch, _)) => Ok(Some((Batch::Decoded(batch), (received, interest, outcome)))),
                 None => finish(interest, outcome).await.map(|_| None),
             }
         });

@@ -10,6 +10,7 @@ use super::database::Database;
 use super::run::Session;
 use super::seat::{Seat, Seats};
 use crate::config::DuckdbConfig;
+use crate::cores;
 use crate::error::{Error, Result};
 
 const RETRY_EVERY: Duration = Duration::from_secs(1);
@@ -121,7 +122,7 @@ impl State {
     fn open(&mut self) -> anyhow::Result<()> {
         let (Settings { name, config }, host) = (&self.settings, self.host.clone());
         let seats = Seats::new(name, move || host.upgrade().iter().for_each(Host::keep_recovering));
-        self.open = Some((Arc::new(Database::open(name, config)?), seats));
+        self.open = Some((Arc::new(cores::deferring(|| Database::open(name, config))?), seats));
         self.obstacle = None;
         Ok(())
     }
