@@ -2,13 +2,17 @@
 
 import argparse
 import json
+import os
+import platform
 import re
+import subprocess
 from collections.abc import Callable, Iterator
+from importlib.metadata import version
 from pathlib import Path
 
 import report
 from groups import embedded, growth, mysql, relay, scale, tpch, upstreams, writes
-from lab import Lab, peer
+from lab import Lab, peer, tool
 from measure import Row, compare
 
 GROUPS: list[Callable[[Lab], Iterator[Row]]] = [
@@ -31,6 +35,15 @@ GROUPS: list[Callable[[Lab], Iterator[Row]]] = [
     growth.operators,
     growth.kills,
 ]
+
+
+def versions() -> str:
+    """The rivals that the benchmark starts, the driver and the machine."""
+    packages = [f"{name} {version(name)}" for name in ("roapi", "duckdb", "adbc-driver-flightsql")]
+    nginx = subprocess.run(
+        [tool("nginx", "nginx-light"), "-v"], capture_output=True, text=True
+    ).stderr.split()[2]
+    return ", ".join([*packages, nginx, f"{os.cpu_count()} processors", platform.platform()])
 
 
 def main() -> None:
@@ -58,7 +71,7 @@ def main() -> None:
     messages = map(json.loads, options.built.read_text().splitlines())
     programs = {built["target"]["name"]: built["executable"] for built in messages if built.get("executable")}
     outcomes = []
-    print(report.HEADER)
+    print(versions(), report.HEADER, sep="\n\n")
     for name in options.groups or groups:
         with Lab(programs, [peer(url) for url in options.peer], options.seconds) as lab:
             for row in groups[name](lab):

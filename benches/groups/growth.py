@@ -104,15 +104,23 @@ def works(lab: Lab, drivers: Any) -> Iterator[Work]:
         table = pyarrow.Table.from_batches(pyarrow.table({"n": range(size)}).to_batches(65536))
         return lambda: expect(cursor.adbc_ingest("loaded", table, mode="replace", temporary=True), size)
 
+    # Unlike PyMySQL, Go's driver prepares on the server.
+    prepared = drivers.go.connect("mysql", f"{USER}:{password(USER)}@tcp(127.0.0.1:{gateway.mysql_port})/")
+    yield Work("MySQL: prepared parameters", "parameters", 100, partial(bind, prepared), gateway)
     yield Work("`flightgate sql`", "rows", 10_000, shell, gateway)
     yield Work("ADBC: ingest", "rows", 200_000, ingest, gateway)
+
+
+def bind(connection: Any, size: int) -> Callable[[], None]:
+    sql = f"FROM numbers WHERE n IN ({', '.join(['?::BIGINT'] * size)})"
+    return lambda: expect(len(connection.query(sql, tuple(range(size)))), size)
 
 
 def statements(client: str, connect: Callable[[Any], Any], gateway: Any, pooled: Any) -> Iterator[Work]:
     direct, shared = connect(gateway), connect(pooled)
 
-    def query(sql: str, rows: int, parameters: tuple[int, ...] = ()) -> Callable[[], None]:
-        return lambda: expect(len(direct.query(sql, parameters)), rows)
+    def query(sql: str, rows: int) -> Callable[[], None]:
+        return lambda: expect(len(direct.query(sql)), rows)
 
     def select_one(connection: Any) -> None:
         expect(len(connection.query("SELECT 1")), 1)
@@ -128,22 +136,19 @@ def statements(client: str, connect: Callable[[Any], Any], gateway: Any, pooled:
     def read(columns: str, table: str) -> Make:
         return lambda size: query(f"SELECT {columns} FROM {table} WHERE n < {size}", size)
 
-    def bind(size: int) -> Callable[[], None]:
-        return query(f"FROM numbers WHERE n IN ({', '.join(['?::BIGINT'] * size)})", size, tuple(range(size)))
-
     def columns(size: int) -> Callable[[], None]:
         return query(f"SELECT {', '.join(f'{n} AS c{n}' for n in range(size))}", 1)
 
     def insert(size: int) -> Callable[[], None]:
         rows = [(n, f"row {n}") for n in range(size)]
-        # Go has no batches, and filling JDBC's from Python would take a hundred times as long as running it.
-        if client in ("Go", "JDBC"):
+        # Go has no batches.
+        if client == "Go":
             sql = f"INSERT INTO written VALUES {', '.join(map(str, rows))}"
             return lambda: expect(direct.execute(sql), size)
         return lambda: expect(direct.executemany("INSERT INTO written VALUES (?, ?)", rows), size)
 
     yield Work(f"{client}: log in", "logins", 2, repeat(log_in), gateway)
-    yield Work(f"{client}: parameters", "parameters", 100, bind, gateway)
+    yield Work(f"{client}: parameters", "parameters", 100, partial(bind, direct), gateway)
     yield Work(f"{client}: inserts", "rows", 1000, insert, gateway)
     yield Work(f"{client}: a wide result", "columns", 100, columns, gateway)
     yield Work(f"{client}: portable casts", "rows", 2000, read(CASTS, "numbers"), gateway)

@@ -54,8 +54,12 @@ def remote(lab: Lab) -> Iterator[Row]:
     def sent() -> int:
         return int(upstream.status()["totals"]["bytes"])
 
-    yield Row("Scan a remote table of 10M rows", "time", both("SELECT * FROM {}", data.id_sum(10**7)), 0.83)
-    computed = both("SELECT * REPLACE (id + 1 AS id) FROM {}", data.id_sum(10**7) + 10**7)
+    copy, whole = lab.helper("copy", far.port), data.id_sum(10**7)
+    copied = copy.contender(
+        partial(once, partial(read, lab.enter_context(copy.adbc()), "FROM narrow", whole))
+    )
+    yield Row("Scan a remote table of 10M rows", "time", [*both("SELECT * FROM {}", whole), copied], 0.83)
+    computed = both("SELECT * REPLACE (id + 1 AS id) FROM {}", whole + 10**7)
     yield Row("The same with an expression, so through the engine", "time", computed)
     few, before = both("SELECT * FROM {} WHERE id < 100", data.id_sum(100)), sent()
     few[0].run()

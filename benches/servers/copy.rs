@@ -3,7 +3,10 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
+use tokio::io::copy_bidirectional_with_sizes;
 use tokio::net::{TcpListener, TcpStream};
+
+const BUFFER: usize = 1 << 20;
 
 pub async fn serve(port: u16, to: u16) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
@@ -12,6 +15,6 @@ pub async fn serve(port: u16, to: u16) -> Result<()> {
             (listener.accept().await?.0, TcpStream::connect((Ipv4Addr::LOCALHOST, to)).await?);
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+        tokio::spawn(async move { copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER, BUFFER).await });
     }
 }

@@ -23,7 +23,6 @@ use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::TcpStream;
-use tonic::Status;
 use tower::ServiceExt;
 use wire::{Body, Response};
 
@@ -107,7 +106,7 @@ impl Connection {
         };
         let panicked = |_| Err(Error::panicked());
         let answer = AssertUnwindSafe(answer).catch_unwind().await.unwrap_or_else(panicked);
-        let mut response = answer.unwrap_or_else(|error| wire::from_tonic(Status::from(error).into_http()));
+        let mut response = answer.unwrap_or_else(|error| wire::only(error.into()));
         if let Some(token) = offered {
             login::offer(&token, response.headers_mut());
         }

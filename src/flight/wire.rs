@@ -93,7 +93,12 @@ pub fn reply(message: impl Message) -> Response {
 
 pub fn replies(messages: impl IntoIterator<Item = impl Message>) -> Response {
     let frames: Pieces = messages.into_iter().map(|message| grpc::frame(&message)).collect();
-    respond(stream::iter(frames.has_remaining().then_some(Ok(frames))))
+    if frames.has_remaining() { respond(stream::iter([Ok(frames)])) } else { only(Status::ok("")) }
+}
+
+/// A reply without messages, which is one block of headers.
+pub fn only(status: Status) -> Response {
+    from_tonic(status.into_http())
 }
 
 pub fn from_tonic(response: http::Response<tonic::body::Body>) -> Response {

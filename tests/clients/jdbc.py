@@ -63,6 +63,11 @@ class Java:
         """Reads a ResultSet to its end, keeps nothing, and returns the number of rows."""
         return int(self._bridge.request("drain", target=self._target))
 
+    def batch(self, rows: Sequence[Row]) -> list[int]:
+        """Adds the rows to a PreparedStatement's batch, and executes it."""
+        sent = [list(map(to_wire, row)) for row in rows]
+        return list(self._bridge.request("batch", target=self._target, rows=sent))
+
     def records(self) -> list[dict[str, Any]]:
         """Reads a ResultSet by column label, and closes it."""
         columns = self.getMetaData()
@@ -99,10 +104,7 @@ class JdbcConnection(Connection):
 
     def executemany(self, sql: str, rows: Sequence[Row]) -> int:
         with self.java.prepareStatement(sql) as statement:
-            for row in rows:
-                bind(statement, row)
-                statement.addBatch()
-            return sum(statement.executeBatch())
+            return sum(statement.batch(rows))
 
     def cancel(self) -> None:
         """Cancels the statement that another thread is waiting for."""

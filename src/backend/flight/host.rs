@@ -70,6 +70,16 @@ pub fn connector(authority: Option<&Path>) -> anyhow::Result<TlsConnector> {
     Ok(Arc::new(config).into())
 }
 
+/// What every call says, with room for credentials.
+pub fn headers() -> HeaderMap {
+    const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("flightgate/", env!("CARGO_PKG_VERSION")));
+    let mut headers = HeaderMap::with_capacity(5);
+    headers.insert(header::CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
+    headers.insert(header::TE, const { HeaderValue::from_static("trailers") });
+    headers.insert(header::USER_AGENT, USER_AGENT);
+    headers
+}
+
 impl Host {
     pub fn new(location: &Location, tls: &TlsConnector) -> Arc<Self> {
         Self::build(location, tls, true)
@@ -102,7 +112,7 @@ impl Host {
     /// Asks gRPC's health service. A server that lacks it is healthy if it says so.
     pub async fn check(&self, backend: &str) {
         let ask = async {
-            let reply = self.call("/grpc.health.v1.Health/Check", &HeaderMap::new(), grpc::frame(&())).await?;
+            let reply = self.call("/grpc.health.v1.Health/Check", &headers(), grpc::frame(&())).await?;
             reply.single::<HealthCheckResponse>().await
         };
         let trouble = match timeout(DIAL_DEADLINE, ask).await {
@@ -157,12 +167,7 @@ impl Host {
         let uri = Uri::builder().scheme(scheme).authority(self.location.authority.clone());
         let uri = uri.path_and_query(http::uri::PathAndQuery::from_static(path)).build()?;
         let mut request = Request::builder().method(Method::POST).uri(uri).body(())?;
-        request.headers_mut().extend([
-            (header::CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE),
-            (header::TE, HeaderValue::from_static("trailers")),
-            (header::USER_AGENT, HeaderValue::from_static(concat!("flightgate/", env!("CARGO_PKG_VERSION")))),
-        ]);
-        request.headers_mut().extend(headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        request.headers_mut().clone_from(headers);
         Ok(request)
     }
 

@@ -19,7 +19,7 @@ use prost::Message;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::call::{Fault, Reply};
-use super::host::Host;
+use super::host::{self, Host};
 use super::session::{Session, descriptor, quotable};
 use crate::backend::{Batch, Rows};
 use crate::config::Location;
@@ -153,7 +153,7 @@ impl Source {
         let Some(host) = &self.host else { return self.session.call(DO_GET, &self.ticket).await };
         let Session { cluster, home, .. } = &*self.session;
         let is_trusted = cluster.config.trusts(&host.location) && host.location.tls >= home.location.tls;
-        let headers = if is_trusted { self.session.credentials() } else { http::HeaderMap::new() };
+        let headers = if is_trusted { self.session.headers() } else { host::headers() };
         host.call(DO_GET, &headers, grpc::frame(&self.ticket)).await
     }
 

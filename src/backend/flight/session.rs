@@ -19,7 +19,7 @@ use tonic::Code;
 
 use super::Cluster;
 use super::call::{Fault, Reply};
-use super::host::Host;
+use super::host::{self, Host};
 use super::scrub::scrub;
 use crate::config::{Account, Secret};
 use crate::error::{Error, Result};
@@ -179,17 +179,20 @@ impl Session {
         *self.cancelling.lock() = Some(self.spawn(chore));
     }
 
-    /// The headers that say whose call it is.
-    pub fn credentials(&self) -> HeaderMap {
+    /// A call's headers, with those that say whose it is.
+    pub fn headers(&self) -> HeaderMap {
         let cookies: Vec<_> = self.cookies.lock().iter().map(|(name, value)| format!("{name}={value}")).collect();
         let cookies = HeaderValue::try_from(cookies.join("; ")).ok().filter(|cookies| !cookies.is_empty());
-        let headers = [(AUTHORIZATION, self.authorization.clone()), (COOKIE, cookies)];
-        headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+        let mut headers = host::headers();
+        for (name, value) in [(AUTHORIZATION, self.authorization.clone()), (COOKIE, cookies)] {
+            value.map(|value| headers.insert(name, value));
+        }
+        headers
     }
 
     /// Calls the session's own host.
     pub async fn call(&self, path: &'static str, message: &impl Message) -> Result<Reply, Fault> {
-        let reply = self.home.call(path, &self.credentials(), grpc::frame(message)).await?;
+        let reply = self.home.call(path, &self.headers(), grpc::frame(message)).await?;
         let cookies = reply.headers.get_all(SET_COOKIE).iter();
         for (name, value) in cookies.filter_map(|cookie| cookie.to_str().ok()?.split(';').next()?.split_once('=')) {
             self.cookies.lock().insert(name.into(), value.into());
@@ -278,7 +281,7 @@ impl Drop for Session {
     /// Its login or its close came too late, or the close was lost with its connection. No shutdown waits for this.
     fn drop(&mut self) {
         if self.is_own && !self.closed.load(Relaxed) {
-            let (home, headers) = (self.home.clone(), self.credentials());
+            let (home, headers) = (self.home.clone(), self.headers());
             let close = grpc::frame(&Action::new(CLOSE_SESSION, Bytes::new()));
             tokio::spawn(timeout(LATE_DEADLINE, async move {
                 home.call(DO_ACTION, &headers, close).await?.single::<()>().await

@@ -41,7 +41,7 @@ impl Session {
             return self.attempted(async { read(self.call(DO_PUT, &first).await?).await }.await, &secret);
         };
         first.data_header = ipc::encode_schema(&rows.schema)?.slice(ipc::PREFIX..);
-        let started = self.home.start(DO_PUT, &self.credentials()).await;
+        let started = self.home.start(DO_PUT, &self.headers()).await;
         let (sender, reply) = started.map_err(|fault| self.explain(fault, &secret))?;
         let mut replies = std::pin::pin!(async { read(reply.await?).await });
         let replies = tokio::select! {

@@ -19,6 +19,7 @@ import java.math.BigDecimal;
 import java.math.BigInteger;
 import java.sql.Array;
 import java.sql.Date;
+import java.sql.PreparedStatement;
 import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.sql.Time;
@@ -83,6 +84,7 @@ public final class Bridge {
     return switch (request.get("op").getAsString()) {
       case "rows" -> rows((ResultSet) target, request.get("limit").getAsInt());
       case "drain" -> drain((ResultSet) target);
+      case "batch" -> batch((PreparedStatement) target, request.getAsJsonArray("rows"));
       case "methods" ->
           Arrays.stream(((Class<?>) target).getDeclaredMethods()).map(Bridge::signature).toList();
       default ->
@@ -157,6 +159,17 @@ public final class Bridge {
       rows++;
     }
     return rows;
+  }
+
+  private int[] batch(PreparedStatement statement, JsonArray rows) throws SQLException {
+    for (JsonElement row : rows) {
+      int index = 0;
+      for (JsonElement value : row.getAsJsonArray()) {
+        statement.setObject(++index, decode(value));
+      }
+      statement.addBatch();
+    }
+    return statement.executeBatch();
   }
 
   private Object decode(JsonElement json) {
