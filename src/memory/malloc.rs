@@ -4,11 +4,15 @@
 //! Each function has the contract of the one that it replaces, and passes its arguments on to mimalloc's equal.
 
 use std::ffi::{c_int, c_void};
+use std::ops::RangeInclusive;
 
 use mimalloc::sys;
 
 use super::room::OnFailure::{Unknown, Unwinds};
 use super::room::{granted, released};
+
+/// The sizes through which a batch's column of small values grows.
+const BATCH_BUFFER: RangeInclusive<usize> = 16 << 10..=256 << 10;
 
 #[link(name = "libstdc++.so.6", modifiers = "+verbatim")]
 unsafe extern "C-unwind" {
@@ -37,8 +41,14 @@ unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
 unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
     // Growing buffers, such as those of an Arrow batch, expect it to fail.
     let (mut old, caller) = (0, if block.is_null() { Unknown } else { Unwinds });
+    let kept = unsafe { sys::mi_usable_size(block) };
     let block = granted(size, caller, |real| unsafe { sys::mi_urealloc(block, size, &raw mut old, real) });
     released(old);
+    // The core that sent the last batch has this memory in its cache. One bulk write takes it over, where DuckDB's copy
+    // of each short string would wait for its own line.
+    if !block.is_null() && kept < size && BATCH_BUFFER.contains(&size) {
+        unsafe { block.cast::<u8>().add(kept).write_bytes(0, size - kept) };
+    }
     block
 }
 
