@@ -20,7 +20,7 @@ BIOME := npx --yes @biomejs/biome@2.6.12
 # The file of a jar that tests/clients/jdbc.py names, fetched if need be.
 jar = "$$(PYTHONPATH=tests $(VENV)/bin/python -c 'from clients import jdbc; print(jdbc.jar(jdbc.$(1)))')"
 
-.PHONY: run build build-dist test test-cluster bench lint soak fuzz dist test-install
+.PHONY: always run build build-dist test test-cluster bench lint soak fuzz dist test-install
 
 run: build
 	target/release/flightgate serve --demo
@@ -28,8 +28,25 @@ run: build
 build:
 	cargo build --release $(CARGO_FLAGS)
 
+# With LLVM's tools, the build is guided by a profile of an earlier one at work.
+LLVM_PROFDATA ?= $(wildcard $(dir $(shell rustc --print target-libdir))bin/llvm-profdata)
+TRAINING := $(CURDIR)/target/training
+ifeq ($(shell uname)$(if $(LLVM_PROFDATA),-llvm),Linux-llvm)
+build-dist: target/training/profile
+	cargo build --profile dist $(CARGO_FLAGS) --config 'build.rustflags = ["-Cprofile-use=$(TRAINING)/profile"]'
+else
 build-dist:
+	@echo "No profile guides this build. That needs Linux, and 'rustup component add llvm-tools' or LLVM_PROFDATA."
 	cargo build --profile dist $(CARGO_FLAGS)
+endif
+
+target/training/profile: target/training/dist/flightgate deploy/train.sh
+	LLVM_PROFDATA="$(LLVM_PROFDATA)" deploy/train.sh $< $@
+
+# Cargo knows whether it is stale.
+target/training/dist/flightgate: always
+	cargo build --profile dist $(CARGO_FLAGS) --target-dir target/training \
+		--config 'build.rustflags = ["-Cprofile-generate=$(TRAINING)/unused"]'
 
 # The unit tests are not optimised, which saves minutes. The others run the binary as users build it.
 test: $(TOOLS)

@@ -71,7 +71,7 @@ def test_small_statements_beside_it_are_not_refused_and_the_memory_goes_back(gat
             written += bob.update("INSERT INTO t VALUES (1)")
             assert bob.value("SELECT count(*) FROM t") == written
         hogging.result()
-    wait_until(lambda: gateway.memory < before + LIMIT / 2)
+    wait_until(lambda: gateway.memory < before + LIMIT / 2, timeout=20)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Reads stream at the reader's pace, and every way out stops the engine."""
 
+import os
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
@@ -48,6 +50,16 @@ def test_stalled_readers_hold_little_memory_and_starve_nobody(gateway):
     for reader in readers:
         reader.close_session()
     gateway.assert_nothing_held()
+
+
+def test_the_engines_threads_do_not_cut_in_on_those_that_serve_clients(start):
+    gateway = start({"backends": {"local": {"threads": 4}}})
+    policies = [
+        ((thread / "comm").read_text().strip(), os.sched_getscheduler(int(thread.name)))
+        for thread in Path(f"/proc/{gateway.pid}/task").iterdir()
+    ]
+    assert {policy for name, policy in policies if name == "core"} == {os.SCHED_OTHER}
+    assert [policy for _, policy in policies].count(os.SCHED_BATCH) >= 3
 
 
 def test_an_error_in_mid_stream_reaches_the_reader(gateway, connect):
