@@ -25,6 +25,8 @@ pub use usage::Watch;
 
 /// The allocators return freed memory only while they are in use, so an idle gateway would keep it.
 const GIVE_BACK_EVERY: Duration = Duration::from_secs(5);
+/// A busy gateway waits this many times as long, since it has to fault that memory in again.
+const BUSY_PERIODS: usize = 12;
 
 /// A process has one allocator, so these cannot belong to a gateway.
 static BUDGET: OnceLock<Budget> = OnceLock::new();
@@ -55,8 +57,13 @@ pub fn manage(setting: Option<ByteSize>, databases: usize) -> io::Result<()> {
     }
     thread::Builder::new().name("memory".into()).spawn(|| {
         loop {
-            thread::sleep(GIVE_BACK_EVERY);
-            usage::give_back_if_quiet();
+            for _ in 0..BUSY_PERIODS {
+                thread::sleep(GIVE_BACK_EVERY);
+                if !usage::has_grown() {
+                    break;
+                }
+            }
+            usage::give_back();
         }
     })?;
     Ok(())

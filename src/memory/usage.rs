@@ -22,14 +22,12 @@ pub fn fits(more: usize, limit: usize) -> bool {
     }
 }
 
-/// What a busy gateway gave back, it would have to fault in again.
-pub fn give_back_if_quiet() {
-    if !HAS_GROWN.swap(false, Relaxed) {
-        give_back();
-    }
+/// Since the last call.
+pub fn has_grown() -> bool {
+    HAS_GROWN.swap(false, Relaxed)
 }
 
-fn give_back() {
+pub fn give_back() {
     mimalloc::collect(true);
     #[cfg(all(target_os = "linux", not(feature = "bundled")))]
     super::jemalloc::purge();

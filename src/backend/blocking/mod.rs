@@ -173,6 +173,10 @@ impl Sink {
 
     /// Waits until the reader has room.
     pub fn send(&mut self, batch: RecordBatch) -> Result<()> {
+        // A batch that was sent just as the reader left stays in the channel, and never gives its place back.
+        if self.batches.is_closed() {
+            return Err(abandoned());
+        }
         let size = batch.get_array_memory_size().clamp(SINK_ROOM / 64, SINK_ROOM);
         if self.room.available_permits() < size {
             cores::step_aside();

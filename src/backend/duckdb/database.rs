@@ -68,8 +68,6 @@ impl Database {
             // Without it, some values change on their way to Arrow.
             .option("arrow_lossless_conversion", "true")
             .option("default_transaction_invalidation_policy", "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE")
-            // The engine's threads then take turns among statements, and among the parts of one result.
-            .option("scheduler_process_partial", "true")
             .build(Environment::new()?)?;
         let location = config
             .file()
