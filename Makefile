@@ -30,13 +30,15 @@ build:
 
 # With LLVM's tools, the build is guided by a profile of an earlier one at work.
 LLVM_PROFDATA ?= $(wildcard $(dir $(shell rustc --print target-libdir))bin/llvm-profdata)
-TRAINING := $(CURDIR)/target/training
-ifeq ($(shell uname)$(if $(LLVM_PROFDATA),-llvm),Linux-llvm)
+# Cargo adds this to the flags in its own settings, but RUSTFLAGS would replace it.
+profile = --config 'target."cfg(all())".rustflags = ["-Cprofile-$(1)=$(CURDIR)/target/training/$(2)"]'
+IS_GUIDED := $(and $(LLVM_PROFDATA),$(filter Linux,$(shell uname)),$(if $(RUSTFLAGS)$(filter bundled,$(CARGO_FLAGS)),,yes))
+ifdef IS_GUIDED
 build-dist: target/training/profile
-	cargo build --profile dist $(CARGO_FLAGS) --config 'build.rustflags = ["-Cprofile-use=$(TRAINING)/profile"]'
+	cargo build --profile dist $(CARGO_FLAGS) $(call profile,use,profile)
 else
 build-dist:
-	@echo "No profile guides this build. That needs Linux, and 'rustup component add llvm-tools' or LLVM_PROFDATA."
+	@echo "No profile guides this build. docs/deployment.md says what that needs."
 	cargo build --profile dist $(CARGO_FLAGS)
 endif
 
@@ -45,8 +47,7 @@ target/training/profile: target/training/dist/flightgate deploy/train.sh
 
 # Cargo knows whether it is stale.
 target/training/dist/flightgate: always
-	cargo build --profile dist $(CARGO_FLAGS) --target-dir target/training \
-		--config 'build.rustflags = ["-Cprofile-generate=$(TRAINING)/unused"]'
+	cargo build --profile dist $(CARGO_FLAGS) --target-dir target/training $(call profile,generate,unused)
 
 # The unit tests are not optimised, which saves minutes. The others run the binary as users build it.
 test: $(TOOLS)
@@ -66,7 +67,7 @@ bench: build-dist $(TOOLS) $(if $(shell PATH="$$PATH:/usr/sbin" command -v nginx
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement benches/requirements.txt
 	cargo bench --locked --bench load --bench servers --no-run --message-format json-render-diagnostics > target/built.json
 	FLIGHTGATE_BIN=target/dist/flightgate PYTHONPATH=tests \
-		$(VENV)/bin/python benches/run.py $(BENCH) --built target/built.json
+		$(VENV)/bin/python benches/run.py $(BENCH) $(if $(IS_GUIDED),--guided) --built target/built.json
 
 # Debian's package, unpacked without root.
 $(VENV)/bin/nginx: | $(TOOLS)

@@ -98,7 +98,7 @@ class Lab(contextlib.ExitStack):
             wait_until(lambda: is_listening(port), timeout=120)
         return process
 
-    def helper(self, verb: str, *arguments: int, wait: bool = True) -> Server:
+    def helper(self, verb: str, *arguments: object, wait: bool = True) -> Server:
         """One of the benchmark's own servers. It is no rival, but a yardstick."""
         port = free_port()
         process = self.spawn([self.programs["servers"], verb, port, *arguments], port if wait else None)

@@ -60,6 +60,7 @@ def main() -> None:
         metavar="URL",
         help="a running server, as grpc://user:password@host:port#name. Tables in it are replaced",
     )
+    parser.add_argument("--guided", action="store_true", help="a profile guided the gateway's build")
     parser.add_argument("--rows", default="", metavar="REGEX", help="only the rows whose names match")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1.5, help="the length of each timed run")
@@ -71,7 +72,8 @@ def main() -> None:
     messages = map(json.loads, options.built.read_text().splitlines())
     programs = {built["target"]["name"]: built["executable"] for built in messages if built.get("executable")}
     outcomes = []
-    print(versions(), report.HEADER, sep="\n\n")
+    build = "guided by a profile" if options.guided else "without a profile"
+    print(f"Flightgate {build}, {versions()}", report.HEADER, sep="\n\n")
     for name in options.groups or groups:
         with Lab(programs, [peer(url) for url in options.peer], options.seconds) as lab:
             for row in groups[name](lab):

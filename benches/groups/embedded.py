@@ -129,8 +129,10 @@ def start(lab: Lab) -> Iterator[Row]:
 
             def ask() -> None:
                 server = launch(own)
-                count = {"sql": "SELECT count(*) FROM flights", "sum": 1 if server.is_yardstick else 10000}
-                query = own.command("statements", server, seconds=0, **count)
+                sql, count = (
+                    ("SELECT 1", 1) if server.is_yardstick else ("SELECT count(*) FROM flights", 10000)
+                )
+                query = own.command("statements", server, seconds=0, sql=sql, sum=count)
                 deadline = time.monotonic() + 60
                 # ROAPI listens for a moment, and closes the port again, before it serves.
                 while not is_listening(server.port) or subprocess.run(query, capture_output=True).returncode:

@@ -6,7 +6,8 @@ use anyhow::Result;
 use tokio::io::copy_bidirectional_with_sizes;
 use tokio::net::{TcpListener, TcpStream};
 
-const BUFFER: usize = 1 << 20;
+/// Smaller and larger ones were slower.
+const BUFFER: usize = 256 << 10;
 
 pub async fn serve(port: u16, to: u16) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;

@@ -19,8 +19,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Server {
     /// Serve ready-made results, as the upstream of a relay
     Upstream { port: u16 },
-    /// The same, but DuckDB runs `SELECT 1` once for each statement
-    Engine { port: u16 },
+    /// The same, but DuckDB runs each statement once
+    Engine { port: u16, file: Option<String> },
     /// Relay TCP to another port
     Copy { port: u16, to: u16 },
     /// The same, and add a round-trip time
@@ -31,7 +31,7 @@ enum Server {
 async fn main() -> Result<()> {
     match Server::parse() {
         Server::Upstream { port } => upstream::serve(port).await,
-        Server::Engine { port } => engine::serve(port),
+        Server::Engine { port, file } => engine::serve(port, file),
         Server::Copy { port, to } => copy::serve(port, to).await,
         Server::Delay { port, to, milliseconds } => delay::serve(port, to, Duration::from_millis(milliseconds)),
     }

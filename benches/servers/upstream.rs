@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arrow_array::{Int64Array, RecordBatch};
-use arrow_flight::sql::{ActionCreatePreparedStatementResult, ProstMessageExt};
-use arrow_flight::{FlightEndpoint, FlightInfo, HandshakeResponse, Ticket};
+use arrow_flight::sql::{
+    ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult, Any, ProstMessageExt,
+};
+use arrow_flight::{Action, FlightEndpoint, FlightInfo, HandshakeResponse, Ticket};
 use bytes::Bytes;
 use futures::stream;
 use http::{HeaderMap, HeaderValue};
@@ -19,11 +21,14 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::net::{TcpListener, TcpStream};
 use tonic::body::Body;
 
 const LARGE: &str = "batches";
+/// What gRPC puts before a message.
+const PREFIX: usize = 5;
 
 /// The framed replies for one query.
 struct Replies {
@@ -59,12 +64,18 @@ fn frame(message: &impl Message) -> Bytes {
 pub async fn serve(port: u16) -> Result<()> {
     let (upstream, listener) = (Upstream::new()?, TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?);
     loop {
-        upstream.serve_connection(listener.accept().await?.0, Arc::new(|| Ok(())))?;
+        upstream.serve_connection(listener.accept().await?.0, Box::new(|_| Ok(())))?;
     }
 }
 
-/// What is done for each statement.
-type Run = Arc<dyn Fn() -> Result<()> + Send + Sync>;
+/// What is done with each statement's SQL.
+type Run = Box<dyn FnMut(&str) -> Result<()> + Send>;
+
+struct Client {
+    run: Run,
+    /// What it last prepared.
+    sql: String,
+}
 
 pub struct Upstream(Arc<[Replies; 2]>);
 
@@ -75,8 +86,8 @@ impl Upstream {
 
     pub fn serve_connection(&self, stream: TcpStream, run: Run) -> Result<()> {
         stream.set_nodelay(true)?;
-        let replies = self.0.clone();
-        let service = service_fn(move |request| answer(replies.clone(), run.clone(), request));
+        let (replies, client) = (self.0.clone(), Arc::new(Mutex::new(Client { run, sql: String::new() })));
+        let service = service_fn(move |request| answer(replies.clone(), client.clone(), request));
         tokio::spawn(http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service));
         Ok(())
     }
@@ -84,7 +95,7 @@ impl Upstream {
 
 async fn answer(
     replies: Arc<[Replies; 2]>,
-    run: Run,
+    client: Arc<Mutex<Client>>,
     request: http::Request<Incoming>,
 ) -> Result<http::Response<Body>> {
     let (head, body) = request.into_parts();
@@ -97,10 +108,17 @@ async fn answer(
             response = response.header("authorization", "Bearer benchmark");
             vec![frame(&HandshakeResponse::default())]
         }
-        Some("DoAction") if mentions("CreatePreparedStatement") => vec![replies.prepare.clone()],
+        Some("DoAction") if mentions("CreatePreparedStatement") => {
+            let request = Any::decode(Action::decode(body.slice(PREFIX..))?.body)?.value;
+            client.lock().sql = ActionCreatePreparedStatementRequest::decode(request)?.query;
+            vec![replies.prepare.clone()]
+        }
         Some("DoAction") if mentions("ClosePreparedStatement") => Vec::new(),
         Some("DoAction") if mentions("CloseSession") => vec![frame(&arrow_flight::Result::new(vec![8, 1]))],
-        Some("GetFlightInfo") if mentions("StatementQuery") => run().map(|()| vec![replies.info.clone()])?,
+        Some("GetFlightInfo") if mentions("StatementQuery") => {
+            let Client { run, sql } = &mut *client.lock();
+            run(sql).map(|()| vec![replies.info.clone()])?
+        }
         Some("DoGet") => replies.get.clone(),
         _ => return Ok(tonic::Status::unimplemented("").into_http()),
     };
