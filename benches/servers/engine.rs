@@ -14,7 +14,7 @@ use tokio::runtime::{Builder, Handle};
 use crate::upstream::Upstream;
 
 pub fn serve(port: u16, file: Option<String>) -> Result<()> {
-    let location = file.map_or(StorageLocation::InMemory, |file| StorageLocation::OnDisk(file.into()));
+    let location = file.map_or(StorageLocation::InMemory, StorageLocation::OnDisk);
     let (database, upstream) = (Environment::new()?.open(location)?, Upstream::new()?);
     let runtimes = (0..thread::available_parallelism()?.get()).map(|_| runtime()).collect::<Result<Vec<_>>>()?;
     for (stream, runtime) in TcpListener::bind((Ipv4Addr::LOCALHOST, port))?.incoming().zip(runtimes.iter().cycle()) {
