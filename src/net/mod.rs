@@ -88,6 +88,12 @@ impl Listener {
 pub fn tune(stream: &TcpStream) -> std::io::Result<()> {
     let probes = TcpKeepalive::new().with_time(PROBE_EVERY).with_interval(PROBE_EVERY).with_retries(PROBES);
     SockRef::from(stream).set_tcp_keepalive(&probes)?;
+    // Loopback has no congestion, and where the system's default is BBR, the timers that pace it slow a large result.
+    // Every Linux has Reno, and lets anybody choose it.
+    #[cfg(target_os = "linux")]
+    if stream.peer_addr()?.ip().to_canonical().is_loopback() {
+        SockRef::from(stream).set_tcp_congestion(b"reno").ok();
+    }
     stream.set_nodelay(true)
 }
 
@@ -111,5 +117,18 @@ pub fn raise_descriptor_limit(limits: &Limits, processors: usize) {
         ),
         Ok(_) => {}
         Err(error) => tracing::warn!(%error, "cannot raise the limit on file descriptors"),
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_loopback_connection_uses_reno_whatever_the_system_prefers() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        tune(&stream).unwrap();
+        assert!(SockRef::from(&stream).tcp_congestion().unwrap().starts_with(b"reno\0"));
     }
 }
