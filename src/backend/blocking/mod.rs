@@ -299,3 +299,19 @@ async fn finish<T>(interest: Interest, mut outcome: oneshot::Receiver<Result<T>>
     };
     outcome.map_err(|_| Error::panicked())?
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow_schema::Schema;
+
+    use super::*;
+
+    #[test]
+    fn a_sink_whose_reader_has_left_does_not_wait_for_room() {
+        let (batches, _) = mpsc::unbounded_channel();
+        let mut sink = Sink { started: None, expected: None, batches, room: Arc::new(Semaphore::new(0)) };
+        let (done, outcome) = std::sync::mpsc::channel();
+        std::thread::spawn(move || done.send(sink.send(RecordBatch::new_empty(Arc::new(Schema::empty())))));
+        assert!(matches!(outcome.recv_timeout(Duration::from_secs(10)), Ok(Err(Error::Cancelled(_)))));
+    }
+}
