@@ -53,7 +53,8 @@ pub struct Database {
     pub trees: Arc<Trees>,
     pub commits: Mutex<()>,
     // These come after `instance`, so that they outlast it.
-    _file_lock: Option<File>,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    locked_file: Option<File>,
     _spill: Spill,
     _lock: Option<File>,
 }
@@ -74,7 +75,7 @@ impl Database {
             .map_or(StorageLocation::InMemory, |file| StorageLocation::OnDisk(file.to_string_lossy().into()));
         let new_file = config.new_file();
         instance.attach(AttachBuilder::new(location).make_default()).map_err(words).with_context(|| setting("path"))?;
-        let file_lock = config.file().map(lock::take_over).transpose().with_context(|| setting("path"))?;
+        let locked_file = config.file().map(lock::take_over).transpose().with_context(|| setting("path"))?;
         if let Some(file) = new_file {
             tracing::warn!(backend = name, ?file, "created a new, empty database, because the file did not exist");
         }
@@ -135,7 +136,7 @@ impl Database {
         ))
         .with_context(|| setting("allowed_paths"))?;
         let (types, trees, commits) = Default::default();
-        Ok(Self { instance, gate, facts, types, trees, commits, _file_lock: file_lock, _spill: spill, _lock: lock })
+        Ok(Self { instance, gate, facts, types, trees, commits, locked_file, _spill: spill, _lock: lock })
     }
 
     pub fn connect(&self) -> Result<Connection> {
@@ -147,6 +148,16 @@ impl Database {
         let probe =
             || self.instance.connect()?.query("SELECT txid_current()", Parameters::None)?.next_chunk().map(drop);
         probe().is_err_and(|error| error.message.contains("has been invalidated"))
+    }
+
+    /// Starts writing the blocks that the engine has put in its file, so that their commit waits less for the disk.
+    /// A failure is left for that commit to report.
+    pub fn write_behind(&self) {
+        #[cfg(target_os = "linux")]
+        if let Some(file) = self.locked_file.as_ref().map(std::os::fd::AsRawFd::as_raw_fd) {
+            // SAFETY: the descriptor is open, and the call takes only numbers.
+            unsafe { libc::sync_file_range(file, 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+        }
     }
 
     pub fn checkpoint(&self) -> Result<()> {

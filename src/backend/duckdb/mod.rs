@@ -6,6 +6,7 @@ mod catalog;
 mod database;
 mod errand;
 mod errors;
+mod feed;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gate;

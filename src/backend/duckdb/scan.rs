@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
-use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use duckdb_neo::bind_arguments::BindArgument;
 use duckdb_neo::connection::{Connection, Context};
@@ -15,10 +14,11 @@ use duckdb_neo::table_function::{
     TableFunctionBuilder, TableFunctionCallbacks, TablePartitioningCallbacks,
 };
 use duckdb_neo::vector::Unknown;
-use futures::stream::{self, BoxStream, Fuse, StreamExt};
+use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
+use super::feed::{Batches, Feed};
 use super::{arrow, remote};
 use crate::backend::{self, Rows};
 use crate::error::{Error, Result};
@@ -26,13 +26,8 @@ use crate::stop::Stop;
 
 pub const INPUT: &str = "system.main.flightgate_input()";
 
-/// A thread takes a whole row group at a time, which the engine can then write without merging it with others.
-const PORTION_ROWS: usize = 122_880;
-const PORTION_BYTES: usize = 32 << 20;
 /// One connection cannot feed more threads than this, and a slow sender keeps them waiting.
 const BULK_THREADS: usize = 4;
-
-pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// What one use of the function reads.
 pub trait Source: Send + Sync {
@@ -164,40 +159,6 @@ impl Bound {
     }
 }
 
-struct Feed {
-    schema: SchemaRef,
-    batches: Fuse<Batches>,
-    is_bulk: bool,
-    rest: Option<RecordBatch>,
-    portions: usize,
-}
-
-impl Feed {
-    /// The next rows; none at the stream's end.
-    async fn gather(&mut self) -> Result<Vec<RecordBatch>> {
-        let (mut batches, mut rows, mut bytes) = (Vec::new(), 0, 0);
-        while rows < PORTION_ROWS && bytes < PORTION_BYTES && (self.is_bulk || rows == 0) {
-            let batch = match self.rest.take() {
-                Some(rest) => rest,
-                None => match self.batches.next().await.transpose()? {
-                    Some(batch) if batch.num_rows() == 0 => continue,
-                    Some(batch) => {
-                        bytes += crate::ipc::data_size(&batch);
-                        batch
-                    }
-                    None => break,
-                },
-            };
-            let taken = batch.num_rows().min(PORTION_ROWS - rows);
-            self.rest = (taken < batch.num_rows()).then(|| batch.slice(taken, batch.num_rows() - taken));
-            batches.push(batch.slice(0, taken));
-            rows += taken;
-        }
-        self.portions += 1;
-        Ok(batches)
-    }
-}
-
 /// One thread's portion. Its chunks stay here while the engine's vectors refer to them.
 #[derive(Default)]
 struct Portion {
@@ -214,9 +175,9 @@ impl Portion {
         let mut feed = shared.lock();
         self.own = (!feed.is_bulk).then(|| shared.clone());
         // Under the lock, so that no other thread takes the stream's failure for its end.
-        let batches = scope.wait(feed.gather()).inspect_err(|error| scope.failure.fire(error.clone()))?;
+        let batches = scope.wait(feed.next()).inspect_err(|error| scope.failure.fire(error.clone()))?;
         let schema = feed.schema.clone();
-        self.place = feed.portions;
+        self.place = feed.place;
         drop(feed);
         (self.chunks, self.sent) = (arrow::chunks(context, &schema, &batches)?, 0);
         Ok(())
@@ -227,8 +188,7 @@ impl Drop for Portion {
     /// A `LIMIT` has been reached, and the rest of the statement may need what the stream holds.
     fn drop(&mut self) {
         if let Some(feed) = &self.own {
-            let stopped = Error::Internal("a scan was read after it had stopped".into());
-            feed.lock().batches = stream::iter([Err(stopped)]).boxed().fuse();
+            feed.lock().stop();
         }
     }
 }
@@ -271,8 +231,7 @@ impl TableFunctionCallbacks for Scan {
             (0..wanted.count()?).map(|index| wanted.get_column_index(index)).collect::<Result<Vec<_>, _>>()?;
         let open = || {
             let schema = Arc::new(source.schema().project(&columns)?);
-            let batches = source.open(&scope, columns)?.fuse();
-            Ok(Feed { schema, batches, is_bulk: source.is_bulk(), rest: None, portions: 0 })
+            Ok(Feed::new(schema, source.open(&scope, columns)?, source.is_bulk(), &scope.runtime))
         };
         let feed = open().map_err(|error| scope.fail(error, DuckDBError::InputInvalid))?;
         let threads = if feed.is_bulk { BULK_THREADS } else { 1 };

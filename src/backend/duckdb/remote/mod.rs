@@ -21,7 +21,8 @@ use parking_lot::Mutex;
 pub use plain::is_plain_scan;
 pub use statement::{Prepared, read_only};
 
-use super::scan::{self, Batches, Scope, Source};
+use super::feed::Batches;
+use super::scan::{self, Scope, Source};
 use crate::backend::remote::{Filter, Remotes, Table};
 use crate::error::{Error, Result};
 use crate::sql::Dialect;
