@@ -43,7 +43,9 @@ def versions() -> str:
     nginx = subprocess.run(
         [tool("nginx", "nginx-light"), "-v"], capture_output=True, text=True
     ).stderr.split()[2]
-    return ", ".join([*packages, nginx, f"{os.cpu_count()} processors", platform.platform()])
+    # The gateway uses Reno on loopback, and the rivals this.
+    tcp = "TCP " + Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+    return ", ".join([*packages, nginx, f"{os.cpu_count()} processors", platform.platform(), tcp])
 
 
 def main() -> None:

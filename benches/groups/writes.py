@@ -1,6 +1,7 @@
 """Ingest and batched inserts, to a database on disk."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,8 @@ from lab import Lab
 from measure import Contender, Row, Sample, expect, once
 
 INGESTED, BATCHED = 2_000_000, 100_000
+# The engine's row group. Other sizes can halve its speed in-process.
+BATCH_ROWS = 122_880
 # The engine's own `executemany` takes the same time for each row, and minutes for them all.
 BATCHED_IN_PROCESS = 3000
 CREATE = "CREATE OR REPLACE TABLE batched (id BIGINT, bucket BIGINT, amount DOUBLE, label TEXT)"
@@ -22,7 +25,7 @@ def writes(lab: Lab) -> Iterator[Row]:
     _, gateway = lab.gateway()
     engine = lab.enter_context(duckdb.connect(lab.folder / "own.duckdb"))
     table = parquet.read_table(data.file("narrow")).slice(0, INGESTED).combine_chunks()
-    table = pyarrow.Table.from_batches(table.to_batches(65536))
+    table = pyarrow.Table.from_batches(table.to_batches(BATCH_ROWS))
     servers = [gateway, *lab.peers]
     cursors = [lab.enter_context(lab.enter_context(server.adbc()).cursor()) for server in servers]
 
@@ -38,12 +41,26 @@ def writes(lab: Lab) -> Iterator[Row]:
         )
         for server, cursor in zip(servers, cursors, strict=True)
     ]
-    in_process = partial(ingest, engine, lambda: engine.from_arrow(table).create("ingested"))
     if peers:
         yield Row("ADBC ingest of 2M rows", "time", [ours, *peers], 2)
-    yield Row(
-        "Ingest, against the engine alone", "time", [ours, Contender("DuckDB in-process", in_process)], 0.83
-    )
+
+    nowhere = lab.enter_context(lab.enter_context(lab.helper("upstream").adbc()).cursor())
+    uploader = lab.enter_context(ThreadPoolExecutor())
+
+    def in_process() -> None:
+        engine.from_arrow(table).create("ingested")
+
+    def beside_an_upload() -> None:
+        """The two things that any server must wait for, with nothing between them."""
+        upload = uploader.submit(nowhere.adbc_ingest, "ingested", table)
+        in_process()
+        upload.result()
+
+    baselines = [
+        Contender("DuckDB in-process", partial(ingest, engine, in_process)),
+        Contender("the same, beside an upload", partial(ingest, engine, beside_an_upload), is_yardstick=True),
+    ]
+    yield Row("Ingest, against the engine alone", "time", [ours, *baselines], 0.83)
 
     def insert(cursor: Any, count: int) -> Sample:
         rows = [tuple(row.values()) for row in table.slice(0, count).to_pylist()]

@@ -1,6 +1,7 @@
 //! A Flight SQL server with no engine, so that a relay's own cost shows.
 //!
 //! A query that names the table `batches` gives 1,024 batches of 1 MiB. Any other gives one row. Every value is 1.
+//! An upload is read and dropped.
 
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
@@ -9,9 +10,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use arrow_array::{Int64Array, RecordBatch};
 use arrow_flight::sql::{
-    ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult, Any, ProstMessageExt,
+    ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult, Any, DoPutUpdateResult, ProstMessageExt,
 };
-use arrow_flight::{Action, FlightEndpoint, FlightInfo, HandshakeResponse, Ticket};
+use arrow_flight::{Action, FlightEndpoint, FlightInfo, HandshakeResponse, PutResult, Ticket};
 use bytes::Bytes;
 use futures::stream;
 use http::{HeaderMap, HeaderValue};
@@ -88,7 +89,9 @@ impl Upstream {
         stream.set_nodelay(true)?;
         let (replies, client) = (self.0.clone(), Arc::new(Mutex::new(Client { run, sql: String::new() })));
         let service = service_fn(move |request| answer(replies.clone(), client.clone(), request));
-        tokio::spawn(http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service));
+        let mut http = http2::Builder::new(TokioExecutor::new());
+        http.initial_stream_window_size(16 << 20).initial_connection_window_size(16 << 20);
+        tokio::spawn(http.serve_connection(TokioIo::new(stream), service));
         Ok(())
     }
 }
@@ -98,12 +101,14 @@ async fn answer(
     client: Arc<Mutex<Client>>,
     request: http::Request<Incoming>,
 ) -> Result<http::Response<Body>> {
-    let (head, body) = request.into_parts();
+    let (head, mut body) = request.into_parts();
+    let method = head.uri.path().rsplit('/').next();
+    while method == Some("DoPut") && body.frame().await.transpose()?.is_some() {}
     let body = body.collect().await?.to_bytes();
     let mentions = |word: &str| body.windows(word.len()).any(|window| window == word.as_bytes());
     let replies = &replies[usize::from(mentions(LARGE))];
     let mut response = http::Response::builder().header("content-type", "application/grpc");
-    let messages = match head.uri.path().rsplit('/').next() {
+    let messages = match method {
         Some("Handshake") => {
             response = response.header("authorization", "Bearer benchmark");
             vec![frame(&HandshakeResponse::default())]
@@ -119,6 +124,7 @@ async fn answer(
             let Client { run, sql } = &mut *client.lock();
             run(sql).map(|()| vec![replies.info.clone()])?
         }
+        Some("DoPut") => vec![frame(&PutResult { app_metadata: DoPutUpdateResult::default().encode_to_vec().into() })],
         Some("DoGet") => replies.get.clone(),
         _ => return Ok(tonic::Status::unimplemented("").into_http()),
     };
