@@ -8,7 +8,7 @@ import pytest
 
 from clients.cases import TYPES
 from clients.python import rows_of
-from harness import fails, pb, rows, wait_until
+from harness import fails, in_background, pb, rows, wait_until
 from harness.flight import descriptor
 
 DATA = pa.table({"i": [1, 2], "s": ["a", None]})
@@ -133,6 +133,15 @@ def test_nested_values_survive_a_batch_that_is_loaded_in_parts(adbc, observer):
 def test_one_batch_may_be_larger_than_grpcs_usual_limit(adbc, observer):
     assert ingest(adbc, pa.table({"i": pa.repeat(1, 1_500_000)})) == 1_500_000
     assert observer.value("SELECT sum(i) FROM t") == 1_500_000
+
+
+def test_ingests_that_wait_their_turn_on_one_connection_do_not_starve_the_running_one(gateway, observer):
+    data = pa.Table.from_batches([pa.record_batch({"i": pa.repeat(1, 100_000)})] * 15)
+    connection = gateway.adbc("ana")
+    ingests = [in_background(ingest, connection, data, "create_append") for _ in range(12)]
+    assert [each.result(60) for each in ingests] == [len(data)] * 12
+    assert observer.value("SELECT sum(i) FROM t") == 12 * len(data)
+    connection.close()
 
 
 def test_an_ingest_streams_in_bounded_memory(start):
