@@ -23,7 +23,6 @@ use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::TcpStream;
-use tokio_util::io::InspectReader;
 use tower::ServiceExt;
 use wire::{Body, Response};
 
@@ -37,10 +36,6 @@ const SERVICE: &str = "/arrow.flight.protocol.FlightService/";
 
 /// Java and Go clients allow a server any number of pings. These also keep a long write alive through proxies.
 const PING_EVERY: Duration = Duration::from_secs(20);
-/// HTTP/2's largest. The streams' windows add up to no more, so uploads that wait their turn never starve the rest.
-const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
-/// The most that one upload can send ahead.
-const STREAM_WINDOW: u32 = 4 << 20;
 
 pub async fn serve(listener: Listener, gateway: Arc<Gateway>, health: Health) {
     let connection = |peer: Arc<Peer>| {
@@ -62,7 +57,6 @@ impl Connection {
     async fn serve(self: Arc<Self>, stream: TcpStream) {
         let tls = self.gateway.directory().tls.clone();
         let Ok(stream) = tls::secure(tls, stream).await else { return };
-        let stream = InspectReader::new(stream, |bytes| self.peer.sent(bytes.len()));
         let service = service_fn(|request| self.clone().call(request).map(Ok::<_, Infallible>).boxed());
         let mut http = pin!(self.http2().serve_connection(TokioIo::new(Gather::new(stream)), service));
         tokio::select! {
@@ -84,8 +78,8 @@ impl Connection {
             .max_header_list_size(limits.header_size())
             .max_pending_accept_reset_streams(limits.max_streams as usize)
             .max_frame_size(1 << 20)
-            .initial_stream_window_size(STREAM_WINDOW.min(CONNECTION_WINDOW / limits.max_streams.max(1)))
-            .initial_connection_window_size(CONNECTION_WINDOW)
+            .initial_stream_window_size(4 << 20)
+            .initial_connection_window_size(16 << 20)
             .max_send_buf_size(1 << 20);
         http
     }

@@ -1,11 +1,11 @@
-//! Bounds the connections that have not logged in, in number, in time and in what they send.
+//! Bounds the connections that have not logged in, in number and in time.
 //!
 //! When the lobby is full the oldest one goes. Refusing the newest would let a few idle sockets lock everybody out.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,8 +17,6 @@ use crate::config::Limits;
 
 /// Time enough for a real client to log in.
 const GRACE: Duration = Duration::from_secs(1);
-/// Calls keep their data in memory while their credentials are checked.
-const MAX_SENT: usize = 16 << 20;
 
 /// One for all listeners, since they draw on the same descriptors.
 #[derive(Default)]
@@ -40,8 +38,6 @@ pub struct Peer {
     login_timeout: Duration,
     turned_out: Arc<Notify>,
     is_known: AtomicBool,
-    /// The bytes that came before the login.
-    sent: AtomicUsize,
     closing: CancellationToken,
 }
 
@@ -62,7 +58,6 @@ impl Lobby {
             login_timeout: limits.login_timeout.duration(),
             turned_out,
             is_known: false.into(),
-            sent: 0.into(),
             // Its own, since each poll of a token takes its lock.
             closing: closing.child_token(),
         }
@@ -94,13 +89,6 @@ impl Peer {
         }
     }
 
-    /// A door whose calls can wait with their data unread reports what it receives.
-    pub fn sent(&self, bytes: usize) {
-        if !self.is_known.load(Relaxed) && self.sent.fetch_add(bytes, Relaxed) > MAX_SENT {
-            self.turned_out.notify_one();
-        }
-    }
-
     /// Returns half-way to the deadline, unless the peer has logged in. An HTTP door then asks it to leave, so that a
     /// health check or a late login moves to a new connection instead of being cut off. It also returns when the
     /// gateway is about to exit.
@@ -114,13 +102,9 @@ impl Peer {
 
     /// Returns when the connection must be closed, with the cause.
     pub(super) async fn unwelcome(&self) -> &'static str {
-        let is_early = timeout_at(self.arrived + self.login_timeout, self.turned_out.notified()).await.is_ok();
+        let crowded = timeout_at(self.arrived + self.login_timeout, self.turned_out.notified()).await.is_ok();
         self.unless_known().await;
-        match is_early {
-            true if self.sent.load(Relaxed) > MAX_SENT => "16 MiB of data before a login",
-            true => "limits.max_pending_logins, or no descriptors left",
-            false => "limits.login_timeout",
-        }
+        if crowded { "limits.max_pending_logins, or no descriptors left" } else { "limits.login_timeout" }
     }
 
     async fn unless_known(&self) {

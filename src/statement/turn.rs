@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::sync::OwnedMutexGuard;
 
 use super::admission::Admission;
@@ -153,6 +153,11 @@ impl Turn {
             asked.err().filter(|_| self.line.lease.is_none()).map_or(Ok(()), Err)?;
         }
         self.line.pinned |= target.temporary;
+        // A stopped write has time to finish, but must get no more rows, nor their end.
+        let batches = stream::try_unfold((rows.batches, self.clock.stop.clone()), |(mut batches, stop)| async {
+            Ok(stop.guard(batches.try_next()).await?.map(|batch| (batch, (batches, stop))))
+        });
+        let rows = Rows { batches: batches.boxed(), ..rows };
         let count = self.call_once(true, |connection, context| connection.ingest(target, rows, context)).await?;
         self.record.running.add_rows(count);
         Ok(count)

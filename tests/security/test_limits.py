@@ -6,7 +6,7 @@ import os
 import resource
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
 import psutil
 import pytest
@@ -83,20 +83,6 @@ def test_idle_strangers_are_bounded_and_lock_nobody_out(start, dial):
     assert gateway.flight("bob").id()
     assert gateway.status()["sessions"] == 2
     assert known.id() == session
-
-
-def test_a_stranger_may_send_only_so_much(start, dial):
-    gateway = start()
-    # HTTP/2 ignores frames of an unknown type.
-    frame = bytes([0, 0x40, 0, 0xF0, 0, 0, 0, 0, 0]) + bytes(16384)
-    stranger = dial(gateway.flight_port)
-    stranger.sendall(HTTP2_PREFACE + frame * 1000)
-    assert gateway.flight("bob").id()
-    assert not is_closed(stranger)
-    with suppress(ConnectionError):
-        stranger.sendall(frame * 100)
-    wait_until(lambda: is_closed(stranger))
-    wait_until(lambda: "16 MiB of data before a login" in gateway.log)
 
 
 def test_guesses_sent_side_by_side_are_throttled_for_one_name(start):

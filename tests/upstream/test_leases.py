@@ -272,6 +272,21 @@ def test_native_types_follow_the_client_across_a_shared_lease(relay):
     assert moods.column(0).to_pylist() == ["sad", "glad"] * 50000
 
 
+def test_a_killed_ingest_does_not_commit_when_its_client_then_ends_it(upstream, relay):
+    ana = relay().flight("ana")
+    ana.update("CREATE TABLE killed (i BIGINT)")
+    session = ana.id()
+    command = pb.CommandStatementIngest(table="killed", table_definition_options={"if_exists": 2})
+    batch = pa.record_batch({"i": [1]})
+    writer, _ = ana.client.do_put(descriptor(command), batch.schema, ana.options())
+    writer.write_batch(batch)
+    wait_until(lambda: any("into killed" in (session["info"] or "") for session in upstream.sessions()))
+    ana.update(f"KILL QUERY {session}")
+    with fails("CANCELLED"):
+        writer.close()
+    assert ana.value("SELECT count(*) FROM killed") == 0
+
+
 def test_an_ingest_that_is_cut_off_leaves_no_rows_upstream(upstream, relay):
     ana = relay().flight("ana")
     ana.update("CREATE TABLE cut (i BIGINT)")
