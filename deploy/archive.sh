@@ -33,7 +33,7 @@ mkdir -p "$folder" "$scratch/$name"/{bin,lib}
 cp "$binary" "$scratch/$name/bin/flightgate"
 cp "$library" "$scratch/$name/lib/"
 cp "$licence" "$scratch/$name/LICENSE-DuckDB"
-cp -R "$root"/{LICENSE,README.md,deploy,docs} "$scratch/$name/"
+cp -R "$root"/{CHANGELOG.md,LICENSE,README.md,deploy,docs} "$scratch/$name/"
 chmod -R u=rwX,go=rX "$scratch/$name"
 # Unpacked by root, the files would otherwise belong to whoever has the builder's user id.
 tar -czf "$folder/$name.tar.gz" --owner=0 --group=0 --numeric-owner -C "$scratch" "$name"

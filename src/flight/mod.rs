@@ -9,6 +9,7 @@ mod info;
 mod login;
 mod options;
 mod put;
+mod waiting;
 mod wire;
 
 use std::convert::Infallible;
@@ -24,6 +25,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 use tower::ServiceExt;
+use waiting::WaitingRoom;
 use wire::{Body, Response};
 
 use crate::error::{Error, Result};
@@ -40,7 +42,7 @@ const PING_EVERY: Duration = Duration::from_secs(20);
 pub async fn serve(listener: Listener, gateway: Arc<Gateway>, health: Health) {
     let connection = |peer: Arc<Peer>| {
         let link = Link::new(gateway.directory().config.listen.is_proxy(peer.address));
-        Connection { gateway: gateway.clone(), health: health.clone(), peer, link }
+        Connection { gateway: gateway.clone(), health: health.clone(), peer, link, ingests: WaitingRoom::default() }
     };
     listener.serve(&gateway, |stream, peer| Arc::new(connection(peer)).serve(stream)).await;
 }
@@ -51,6 +53,7 @@ struct Connection {
     health: Health,
     peer: Arc<Peer>,
     link: Link,
+    ingests: WaitingRoom,
 }
 
 impl Connection {
@@ -78,8 +81,8 @@ impl Connection {
             .max_header_list_size(limits.header_size())
             .max_pending_accept_reset_streams(limits.max_streams as usize)
             .max_frame_size(1 << 20)
-            .initial_stream_window_size(4 << 20)
-            .initial_connection_window_size(16 << 20)
+            .initial_stream_window_size(waiting::STREAM_WINDOW)
+            .initial_connection_window_size(waiting::CONNECTION_WINDOW)
             .max_send_buf_size(1 << 20);
         http
     }
@@ -102,7 +105,7 @@ impl Connection {
             let (caller, token) = self.resolve(&head.headers).await?;
             self.peer.logged_in();
             offered = token;
-            route(method, caller, body).await
+            route(method, caller, body, &self.ingests).await
         };
         let panicked = |_| Err(Error::panicked());
         let answer = AssertUnwindSafe(answer).catch_unwind().await.unwrap_or_else(panicked);
@@ -114,13 +117,13 @@ impl Connection {
     }
 }
 
-async fn route(method: &str, caller: Caller, body: Body) -> Result<Response> {
+async fn route(method: &str, caller: Caller, body: Body, ingests: &WaitingRoom) -> Result<Response> {
     Ok(match method {
         "GetFlightInfo" => wire::reply(info::flight_info(&caller, body.message().await?).await?),
         "PollFlightInfo" => wire::reply(info::poll(&caller, body.message().await?).await?),
         "GetSchema" => wire::reply(info::schema(&caller, body.message().await?).await?),
         "DoGet" => get::stream(&caller, &body.message().await?)?,
-        "DoPut" => wire::reply(Box::pin(put::put(&caller, body)).await?),
+        "DoPut" => wire::reply(Box::pin(put::put(&caller, body, ingests)).await?),
         "DoAction" => action::act(&caller, body.message().await?).await?,
         "ListActions" => body.message::<()>().await.map(|()| wire::replies(action::list()))?,
         _ => return Err(Error::Unsupported("Flight SQL has no use for this call".into())),

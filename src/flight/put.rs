@@ -16,13 +16,14 @@ use futures::stream::{self, Stream, StreamExt, TryStreamExt};
 use prost::Message;
 
 use super::info::{self, transaction};
+use super::waiting::WaitingRoom;
 use super::wire::Body;
 use crate::backend::{Batch, IfExists, Ingest, Namespace, Rows};
 use crate::error::{Error, Result};
 use crate::session::Caller;
 use crate::statement::Handle;
 
-pub async fn put(caller: &Caller, body: Body) -> Result<PutResult> {
+pub async fn put(caller: &Caller, body: Body, ingests: &WaitingRoom) -> Result<PutResult> {
     let mut messages = body.messages::<FlightData>();
     let first = messages.try_next().await?.ok_or_else(|| {
         // Success could leave a table uncreated, or with its old rows.
@@ -55,7 +56,7 @@ pub async fn put(caller: &Caller, body: Body) -> Result<PutResult> {
         }
         Command::CommandStatementIngest(ingest) => {
             let named = ingest.transaction_id.as_deref().and_then(transaction);
-            caller.ingest(target(ingest)?, rows(data).await?, named).await?
+            caller.ingest(target(ingest)?, ingests.seat(rows(data).await?).await?, named).await?
         }
         other => return Err(info::unsupported(&other)),
     };

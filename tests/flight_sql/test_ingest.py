@@ -144,6 +144,35 @@ def test_ingests_that_wait_their_turn_on_one_connection_do_not_starve_the_runnin
     connection.close()
 
 
+def test_an_ingest_past_those_that_may_wait_on_a_connection_is_refused_and_the_rest_go_on(gateway, observer):
+    observer.update("CREATE TABLE t (i BIGINT)")
+    data = pa.Table.from_batches([pa.record_batch({"i": pa.repeat(1, 100_000)})] * 4)
+    ana = gateway.flight("ana")
+    session = ana.id()
+    running, reply = ana.client.do_put(descriptor(APPEND), data.schema, ana.options())
+    running.write_table(data)
+    gateway.wait_until_running(session)
+    others = [in_background(ana.update, APPEND, data) for _ in range(40)]
+    wait_until(lambda: sum(other.done() for other in others) == 8)
+    for refused in [other for other in others if other.done()]:
+        others.remove(refused)
+        with fails("RESOURCE_EXHAUSTED", "32 ingests are already waiting"):
+            refused.result()
+    running.write_table(data)
+    running.done_writing()
+    assert reply.read()
+    assert [other.result(60) for other in others] == [len(data)] * 32
+    assert observer.value("SELECT sum(i) FROM t") == 34 * len(data)
+    ana.close()
+
+
+def test_a_burst_of_small_ingests_on_one_connection_is_not_refused(adbc):
+    # A temporary table, so that the burst does not wait for the disk.
+    ingests = [in_background(lambda: ingest(adbc, DATA, "create_append", temporary=True)) for _ in range(50)]
+    assert [each.result(60) for each in ingests] == [2] * 50
+    assert rows(adbc, "SELECT count(*) FROM t") == [(100,)]
+
+
 def test_an_ingest_streams_in_bounded_memory(start):
     gateway = start({"backends": {"local": {"memory_limit": "128MB"}}})
     batch = pa.record_batch({name: pa.repeat(1, 100_000) for name in "abcde"})

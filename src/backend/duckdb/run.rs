@@ -236,7 +236,7 @@ impl<'a> Call<'a> {
             if let Some(progress) = QueryProgress::new(connection)? {
                 self.context.progress.set(progress.percentage as f32 / 100.0);
             }
-            if round > 0 && self.job.length == Length::Long {
+            if round > 0 && matches!(shape, Some((_, ResultType::ChangedRows | ResultType::Nothing))) {
                 self.session.database.write_behind();
             }
             if watch.must_stop() {

@@ -33,7 +33,7 @@ const BULK_THREADS: usize = 4;
 pub trait Source: Send + Sync {
     fn schema(&self) -> SchemaRef;
 
-    /// Those columns of the rows. Nothing starts before the first batch is asked for.
+    /// Those columns of the rows. Nothing starts before the stream is polled.
     fn open(&self, scope: &Scope, columns: Vec<usize>) -> Result<Batches>;
 
     /// Whether all rows are wanted, soon. Otherwise one thread hands on each batch as it comes, so that a `LIMIT` does
