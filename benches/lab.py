@@ -129,7 +129,7 @@ class Lab(contextlib.ExitStack):
         }
         config.write_text(json.dumps(settings))
         process = self.spawn(
-            ["env", "RUST_LOG=error", tool("roapi", "roapi"), "-c", config], port if wait else None
+            ["env", "RUST_LOG=off", tool("roapi", "roapi"), "-c", config], port if wait else None
         )
         return Server("ROAPI", port, process.pid)
 

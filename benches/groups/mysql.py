@@ -22,13 +22,14 @@ def client(program: str, port: int, *arguments: str) -> list[str]:
 
 
 def mariadb(lab: Lab) -> tuple[int, int]:
-    """Gives its port and process id. Its buffer pool holds the whole table."""
+    """Gives its port and process id. The table is in its fastest engine for a scan."""
     folder, port = lab.scratch(), free_port()
     duckdb.execute(f"COPY (FROM '{data.file('narrow')}') TO '{folder}/narrow.csv' (HEADER false)")
     (folder / "init.sql").write_text(
         f"CREATE USER {USER} IDENTIFIED BY '{password(USER)}'; GRANT ALL ON *.* TO {USER};\n"
         "CREATE DATABASE main;\n"
-        "CREATE TABLE main.narrow (id BIGINT PRIMARY KEY, bucket BIGINT, amount DOUBLE, label VARCHAR(16));\n"
+        "CREATE TABLE main.narrow (id BIGINT, bucket BIGINT, amount DOUBLE, label VARCHAR(16))"
+        " ENGINE MEMORY;\n"
         f"LOAD DATA INFILE '{folder}/narrow.csv' INTO TABLE main.narrow FIELDS TERMINATED BY ',';\n".replace(
             "; ", ";\n"
         )
@@ -36,9 +37,7 @@ def mariadb(lab: Lab) -> tuple[int, int]:
     common = ["--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}"]
     install = tool("mariadb-install-db", "mariadb-server")
     subprocess.run([install, *common, "--skip-test-db"], check=True, capture_output=True)
-    settings = (
-        "--bind-address=127.0.0.1 --skip-name-resolve --innodb-buffer-pool-size=2G --innodb-log-file-size=1G"
-    )
+    settings = "--bind-address=127.0.0.1 --skip-name-resolve --max-heap-table-size=2G --net-buffer-length=1M"
     own = [f"--port={port}", f"--socket={folder}/socket", f"--init-file={folder}/init.sql"]
     server = lab.spawn([tool("mariadbd", "mariadb-server"), *common, *settings.split(), *own], port)
     subprocess.run(client("mariadb", port, "--execute=DO 1"), check=True)

@@ -15,9 +15,9 @@ from measure import Contender, Row, expect, once
 POSTGRES_ROWS = 2_000_000
 
 
-def read(connection: Any, sql: str, total: int) -> None:
+def read(connection: Any, sql: str, total: int, **options: str) -> None:
     """Reads every batch, and checks the sum of the first column."""
-    with connection.cursor() as cursor:
+    with connection.cursor(adbc_stmt_kwargs=options) as cursor:
         batches = cursor.execute(sql).fetch_record_batch()
         expect(sum(pyarrow.compute.sum(batch[0]).as_py() or 0 for batch in batches), total)
 
@@ -35,8 +35,13 @@ def postgres(lab: Lab) -> Iterator[Row]:
     _, server = lab.front(**database.backend())
     query = ("SELECT * FROM narrow", data.id_sum(POSTGRES_ROWS))
     ours = reader(server.name, lab.enter_context(server.adbc()), *query, server.pid)
+    # The size of batch that the gateway asks this driver for.
+    direct = partial(read, database.direct, *query, **{"adbc.postgresql.batch_size_hint_bytes": str(1 << 20)})
     yield Row(
-        "Read 2M rows of PostgreSQL", "time", [ours, reader("its ADBC driver", database.direct, *query)], 0.87
+        "Read 2M rows of PostgreSQL",
+        "time",
+        [ours, Contender("its ADBC driver", partial(once, direct))],
+        0.87,
     )
 
 

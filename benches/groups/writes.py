@@ -62,22 +62,24 @@ def writes(lab: Lab) -> Iterator[Row]:
     ]
     yield Row("Ingest, against the engine alone", "time", [ours, *baselines], 0.83)
 
-    def insert(cursor: Any, count: int) -> Sample:
+    def by_rows(cursor: Any, rows: list[tuple[Any, ...]]) -> None:
+        cursor.executemany("INSERT INTO batched VALUES (?, ?, ?, ?)", rows)
+
+    def as_arrow(cursor: Any, rows: list[tuple[Any, ...]]) -> None:
+        columns = list(zip(*rows, strict=True))
+        cursor.from_arrow(pyarrow.table(columns, table.column_names)).insert_into("batched")
+
+    def insert(cursor: Any, count: int, send: Any = by_rows) -> Sample:
         rows = [tuple(row.values()) for row in table.slice(0, count).to_pylist()]
         cursor.execute(CREATE).fetchall()
         cursor.execute("BEGIN").fetchall()
-        sample = once(
-            lambda: (
-                cursor.executemany("INSERT INTO batched VALUES (?, ?, ?, ?)", rows),
-                cursor.execute("COMMIT"),
-            ),
-            count,
-        )
+        sample = once(lambda: (send(cursor, rows), cursor.execute("COMMIT")), count)
         expect(cursor.execute("SELECT sum(id) FROM batched").fetchall(), [(data.id_sum(count),)])
         return sample
 
     contenders = [
         Contender(gateway.name, partial(insert, cursors[0], BATCHED), gateway.pid),
         Contender("DuckDB in-process", partial(insert, engine, BATCHED_IN_PROCESS)),
+        Contender("the same, given Arrow", partial(insert, engine, BATCHED, as_arrow), is_yardstick=True),
     ]
     yield Row("`executemany` of 100,000 rows", " rows/s", contenders, 10)
