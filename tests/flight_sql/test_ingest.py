@@ -146,7 +146,8 @@ def test_ingests_that_wait_their_turn_on_one_connection_do_not_starve_the_runnin
 
 def test_an_ingest_past_those_that_may_wait_on_a_connection_is_refused_and_the_rest_go_on(gateway, observer):
     observer.update("CREATE TABLE t (i BIGINT)")
-    data = pa.Table.from_batches([pa.record_batch({"i": pa.repeat(1, 100_000)})] * 4)
+    # More than the memory for ingests without a place.
+    data = pa.Table.from_batches([pa.record_batch({"i": pa.repeat(1, 100_000)})] * 22)
     ana = gateway.flight("ana")
     session = ana.id()
     running, reply = ana.client.do_put(descriptor(APPEND), data.schema, ana.options())
@@ -156,7 +157,7 @@ def test_an_ingest_past_those_that_may_wait_on_a_connection_is_refused_and_the_r
     wait_until(lambda: sum(other.done() for other in others) == 8)
     for refused in [other for other in others if other.done()]:
         others.remove(refused)
-        with fails("RESOURCE_EXHAUSTED", "32 ingests are already waiting"):
+        with fails("RESOURCE_EXHAUSTED", "over 32 ingests are waiting"):
             refused.result()
     running.write_table(data)
     running.done_writing()
@@ -166,11 +167,39 @@ def test_an_ingest_past_those_that_may_wait_on_a_connection_is_refused_and_the_r
     ana.close()
 
 
-def test_a_burst_of_small_ingests_on_one_connection_is_not_refused(adbc):
-    # A temporary table, so that the burst does not wait for the disk.
-    ingests = [in_background(lambda: ingest(adbc, DATA, "create_append", temporary=True)) for _ in range(50)]
-    assert [each.result(60) for each in ingests] == [2] * 50
-    assert rows(adbc, "SELECT count(*) FROM t") == [(100,)]
+def test_refused_ingests_that_try_again_at_once_do_not_starve_the_running_one(gateway, observer):
+    observer.update("CREATE TABLE t (i BIGINT)")
+    data = pa.Table.from_batches([pa.record_batch({"i": pa.repeat(1, 100_000)})] * 4)
+    ana = gateway.flight("ana")
+
+    def insist():
+        while True:
+            try:
+                return ana.update(APPEND, data)
+            except pa.ArrowException as error:
+                if "ingests are waiting" not in str(error):
+                    raise
+
+    ingests = [in_background(insist) for _ in range(56)]
+    assert [each.result(60) for each in ingests] == [len(data)] * 56
+    assert observer.value("SELECT sum(i) FROM t") == 56 * len(data)
+    ana.close()
+
+
+def test_a_burst_of_small_ingests_on_one_connection_is_not_refused(gateway, observer):
+    observer.update("CREATE TABLE t (i BIGINT)")
+    data = pa.Table.from_batches([pa.record_batch({"i": pa.repeat(1, 10_000)})] * 2)
+    ana = gateway.flight("ana")
+    session = ana.id()
+    running, reply = ana.client.do_put(descriptor(APPEND), data.schema, ana.options())
+    gateway.wait_until_running(session)
+    burst = [ana.client.do_put(descriptor(APPEND), data.schema, ana.options()) for _ in range(60)]
+    for writer, _ in [*burst, (running, reply)]:
+        writer.write_table(data)
+        writer.done_writing()
+    assert all(each.read() for _, each in [*burst, (running, reply)])
+    assert observer.value("SELECT sum(i) FROM t") == 61 * len(data)
+    ana.close()
 
 
 def test_an_ingest_streams_in_bounded_memory(start):
