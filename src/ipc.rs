@@ -1,13 +1,16 @@
 //! Arrow IPC messages, kept as lists of buffers so that a result's bytes are not copied on their way out.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use arrow_array::RecordBatch;
-use arrow_buffer::Buffer;
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_buffer::{Buffer, NullBuffer};
+use arrow_data::ArrayData;
 use arrow_flight::{IpcMessage, SchemaAsIpc};
 use arrow_ipc::MessageHeader;
 use arrow_ipc::writer::{IpcWriteOptions, StreamEncoder};
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{DataType, Schema, SchemaRef};
 use bytes::{Buf, Bytes};
 
 use crate::error::{Error, Result};
@@ -68,18 +71,39 @@ pub fn have_same_types(one: &Schema, other: &Schema) -> bool {
     one.fields().iter().map(|field| field.data_type()).eq(other.fields().iter().map(|field| field.data_type()))
 }
 
-pub struct Encoder(StreamEncoder);
+pub struct Encoder {
+    stream: StreamEncoder,
+    max_size: usize,
+}
 
 impl Encoder {
-    pub fn new(schema: &Schema) -> Result<Self> {
+    pub fn new(schema: &Schema, max_size: usize) -> Result<Self> {
         let options = IpcWriteOptions::try_new(8, false, arrow_ipc::MetadataVersion::V5)?;
-        Ok(Self(StreamEncoder::try_new_with_options(schema, options)?))
+        Ok(Self { stream: StreamEncoder::try_new_with_options(schema, options)?, max_size })
     }
 
-    /// The dictionaries that have changed, then the batch.
+    /// The dictionaries that have changed, then the batch, in as many parts as its size needs.
     pub fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<Message>> {
-        let mut stream: Pieces = self.0.encode(batch)?.into_iter().map(Bytes::from).collect();
         let mut messages = Vec::with_capacity(1);
+        self.add_parts(batch, usize::MAX, &mut messages)?;
+        Ok(messages)
+    }
+
+    /// Encoding copies no data, so a batch is measured by encoding it, and halved until its parts fit.
+    fn add_parts(&mut self, batch: &RecordBatch, whole: usize, messages: &mut Vec<Message>) -> Result<()> {
+        self.add(batch, messages)?;
+        let (size, rows) = (messages.last().map_or(0, Message::size), batch.num_rows());
+        // A part of a nested view array carries all of the whole's buffers, so splitting would only multiply them.
+        if size <= self.max_size || rows <= 1 || (size >= whole - whole / 64 && has_nested_views(batch)) {
+            return Ok(());
+        }
+        messages.pop();
+        self.add_parts(&compact(batch.slice(0, rows / 2))?, size, messages)?;
+        self.add_parts(&compact(batch.slice(rows / 2, rows - rows / 2))?, size, messages)
+    }
+
+    fn add(&mut self, batch: &RecordBatch, messages: &mut Vec<Message>) -> Result<()> {
+        let mut stream: Pieces = self.stream.encode(batch)?.into_iter().map(Bytes::from).collect();
         while stream.has_remaining() {
             let (_marker, length) = (stream.get_u32_le(), stream.get_u32_le());
             let header = join(&Vec::from(stream.split_to(length as usize)));
@@ -90,8 +114,29 @@ impl Encoder {
                 messages.push(Message { header, body, rows });
             }
         }
-        Ok(messages)
+        Ok(())
     }
+}
+
+/// Drops the bytes that a slice's view columns no longer point to.
+fn compact(batch: RecordBatch) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().map(|column| match column.data_type() {
+        DataType::Utf8View => Arc::new(column.as_string_view().gc()) as ArrayRef,
+        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
+        _ => column.clone(),
+    });
+    Ok(RecordBatch::try_new(batch.schema(), columns.collect())?)
+}
+
+fn has_nested_views(batch: &RecordBatch) -> bool {
+    use DataType::{BinaryView, LargeListView, ListView, Utf8View};
+    batch.schema_ref().fields().iter().filter(|field| field.data_type().is_nested()).any(|field| {
+        let schema = Schema::new([field.clone()]);
+        schema
+            .flattened_fields()
+            .iter()
+            .any(|inner| matches!(inner.data_type(), Utf8View | BinaryView | ListView(_) | LargeListView(_)))
+    })
 }
 
 pub fn parse(header: &[u8]) -> Result<arrow_ipc::Message<'_>> {
@@ -107,5 +152,11 @@ pub fn join(pieces: &[Bytes]) -> Bytes {
 
 /// The bytes that a batch's rows take, without the rest of any buffer that they share.
 pub fn data_size(batch: &RecordBatch) -> usize {
-    batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok()).sum()
+    fn buffers(data: &ArrayData) -> usize {
+        let own = data.buffers().iter().chain(data.nulls().map(NullBuffer::buffer)).map(Buffer::len);
+        own.chain(data.child_data().iter().map(buffers)).sum()
+    }
+    // For a view column, Arrow counts the whole message that it came in once for each of its buffers.
+    let size = |data: ArrayData| data.get_slice_memory_size().unwrap_or(0).min(buffers(&data));
+    batch.columns().iter().map(|column| size(column.to_data())).sum()
 }

@@ -54,7 +54,7 @@ fn one_behind(messages: BoxStream<'static, Result<Message>>) -> BoxStream<'stati
 
 /// None for a schema with dictionaries, which an empty batch would replace.
 fn empty_batch(schema: &SchemaRef) -> Option<Message> {
-    let messages = Encoder::new(schema).ok()?.encode(&RecordBatch::new_empty(schema.clone())).ok()?;
+    let messages = Encoder::new(schema, usize::MAX).ok()?.encode(&RecordBatch::new_empty(schema.clone())).ok()?;
     <[Message; 1]>::try_from(messages).ok().map(|[empty]| empty)
 }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, BinaryArray, RecordBatch};
-use arrow_schema::{DataType, SchemaRef};
+use arrow_array::{BinaryArray, RecordBatch};
+use arrow_schema::SchemaRef;
 
 use super::portable;
 use crate::backend::{Batch, metadata};
@@ -44,7 +44,7 @@ impl Shaper {
     }
 
     fn new(source: &SchemaRef, target: SchemaRef, change: Change) -> Result<Self> {
-        Ok(Self { source: source.clone(), encoder: Encoder::new(&target)?, target, change })
+        Ok(Self { source: source.clone(), encoder: Encoder::new(&target, MAX_MESSAGE)?, target, change })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -69,44 +69,8 @@ impl Shaper {
                 with_portable_schemas(metadata::conform(&batch, &self.target)?, native_types)?
             }
         };
-        let mut messages = Vec::new();
-        self.encode(&batch, usize::MAX, &mut messages)?;
-        Ok(messages)
+        self.encoder.encode(&batch)
     }
-
-    /// Encoding copies no data, so a batch is measured by encoding it, and halved until its parts fit.
-    fn encode(&mut self, batch: &RecordBatch, whole: usize, messages: &mut Vec<Message>) -> Result<()> {
-        messages.extend(self.encoder.encode(batch)?);
-        let (size, rows) = (messages.last().map_or(0, Message::size), batch.num_rows());
-        // A part of a nested view array carries all of the whole's buffers, so splitting would only multiply them.
-        if size <= MAX_MESSAGE || rows == 1 || (size >= whole - whole / 64 && has_nested_views(batch)) {
-            return Ok(());
-        }
-        messages.pop();
-        self.encode(&compact(batch.slice(0, rows / 2))?, size, messages)?;
-        self.encode(&compact(batch.slice(rows / 2, rows - rows / 2))?, size, messages)
-    }
-}
-
-/// Drops the bytes that a slice's view columns no longer point to.
-fn compact(batch: RecordBatch) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().map(|column| match column.data_type() {
-        DataType::Utf8View => Arc::new(column.as_string_view().gc()) as ArrayRef,
-        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
-        _ => column.clone(),
-    });
-    Ok(RecordBatch::try_new(batch.schema(), columns.collect())?)
-}
-
-fn has_nested_views(batch: &RecordBatch) -> bool {
-    use DataType::{BinaryView, LargeListView, ListView, Utf8View};
-    batch.schema_ref().fields().iter().filter(|field| field.data_type().is_nested()).any(|field| {
-        let schema = arrow_schema::Schema::new([field.clone()]);
-        schema
-            .flattened_fields()
-            .iter()
-            .any(|inner| matches!(inner.data_type(), Utf8View | BinaryView | ListView(_) | LargeListView(_)))
-    })
 }
 
 /// GetTables describes each table as a query of it would.

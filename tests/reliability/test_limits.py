@@ -116,6 +116,20 @@ def test_parameters(limited):
     assert client.value("SELECT count(*) FROM t") == 100_000
 
 
+def test_parameters_in_string_views_count_by_their_size(limited):
+    client = limited(max_parameters_size="1MB").flight("ana")
+    client.update("CREATE TABLE t (s TEXT)")
+    handle = client.prepare("INSERT INTO t VALUES (?)").prepared_statement_handle
+    insert = pb.CommandPreparedStatementUpdate(prepared_statement_handle=handle)
+    views = pa.table({"0": pa.array([f"{n:0100}" for n in range(10_000)], pa.string_view())})
+    with fails("RESOURCE_EXHAUSTED", "max_parameters_size"):
+        client.update(insert, views)
+    assert (
+        client.update(insert, pa.table({"0": pa.array(views[0][:5000].to_pylist(), pa.string_view())}))
+        == 5000
+    )
+
+
 def test_a_placeholder_with_a_huge_number(limited):
     with fails(("RESOURCE_EXHAUSTED", "INVALID_ARGUMENT")):
         limited().flight("ana").prepare("SELECT $2000000000")

@@ -1,6 +1,7 @@
 //! DoPut to an upstream: updates, parameters and ingest.
 
-use arrow_array::RecordBatch;
+use std::future::ready;
+
 use arrow_flight::sql::DoPutUpdateResult;
 use arrow_flight::{FlightData, FlightDescriptor, PutResult};
 use bytes::Bytes;
@@ -16,7 +17,7 @@ use crate::ipc::{self, Encoder};
 
 const DO_PUT: &str = "/arrow.flight.protocol.FlightService/DoPut";
 
-/// Well under the 4 MiB that servers accept by default, since rows differ in size.
+/// Well under the 4 MiB that servers accept by default.
 const BATCH_SIZE: usize = 1 << 20;
 
 impl Session {
@@ -58,27 +59,19 @@ impl Session {
 
 /// Gives the sender back if the server stopped reading, since dropping it would cut off the reply that says why.
 async fn send(mut sender: Sender, first: FlightData, rows: Rows) -> Result<Option<Sender>> {
-    let mut encoder = Encoder::new(&rows.schema)?;
-    let mut batches = rows.decoded();
+    let mut encoder = Encoder::new(&rows.schema, BATCH_SIZE)?;
+    let mut batches = rows.decoded().try_filter(|batch| ready(batch.num_rows() > 0));
     // The last message goes with the end of the stream: a server may answer as soon as it has seen it.
     let mut held = grpc::frame(&first);
     while let Some(batch) = batches.try_next().await? {
-        for part in split(&batch) {
-            for ipc::Message { header, body, .. } in encoder.encode(&part)? {
-                let data = FlightData::new().with_data_header(header).with_data_body(ipc::join(&body));
-                let ready: Bytes = std::mem::replace(&mut held, grpc::frame(&data));
-                if !sender.send(ready).await {
-                    return Ok(Some(sender));
-                }
+        for ipc::Message { header, body, .. } in encoder.encode(&batch)? {
+            let data = FlightData::new().with_data_header(header).with_data_body(ipc::join(&body));
+            let earlier: Bytes = std::mem::replace(&mut held, grpc::frame(&data));
+            if !sender.send(earlier).await {
+                return Ok(Some(sender));
             }
         }
     }
     sender.finish(held);
     Ok(None)
-}
-
-fn split(batch: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
-    let rows = batch.num_rows();
-    let step = rows.div_ceil(ipc::data_size(batch) / BATCH_SIZE + 1).max(1);
-    (0..rows).step_by(step).map(move |start| batch.slice(start, step.min(rows - start)))
 }
