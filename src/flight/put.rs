@@ -17,14 +17,15 @@ use prost::Message;
 
 use super::info::{self, transaction};
 use super::waiting::WaitingRoom;
-use super::wire::Body;
+use super::wire::{Body, Received};
 use crate::backend::{Batch, IfExists, Ingest, Namespace, Rows};
 use crate::error::{Error, Result};
 use crate::session::Caller;
 use crate::statement::Handle;
 
 pub async fn put(caller: &Caller, body: Body, ingests: &WaitingRoom) -> Result<PutResult> {
-    let mut messages = body.messages::<FlightData>();
+    let received = Received::default();
+    let mut messages = body.messages::<FlightData>(received.clone());
     let first = messages.try_next().await?.ok_or_else(|| {
         // Success could leave a table uncreated, or with its old rows.
         Error::Invalid(
@@ -56,7 +57,9 @@ pub async fn put(caller: &Caller, body: Body, ingests: &WaitingRoom) -> Result<P
         }
         Command::CommandStatementIngest(ingest) => {
             let named = ingest.transaction_id.as_deref().and_then(transaction);
-            caller.ingest(target(ingest)?, ingests.seat(rows(data).await?).await?, named).await?
+            let target = target(ingest)?;
+            let rows = caller.receive(async { ingests.seat(rows(data).await?, &received).await }).await?;
+            caller.ingest(target, rows, named).await?
         }
         other => return Err(info::unsupported(&other)),
     };

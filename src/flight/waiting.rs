@@ -3,13 +3,15 @@
 //! Unread data takes up HTTP/2 window, and if they took all of it, the running one could never end. So only those with a
 //! place leave their data unread. The others are read into memory, which lets a burst of small ones pass.
 
-use std::pin::pin;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
-use futures::{StreamExt, TryStreamExt, stream};
-use tokio::sync::Semaphore;
+use futures::{StreamExt, stream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::backend::{Batch, Rows};
+use super::wire::Received;
+use crate::backend::Rows;
 use crate::error::{Error, Result};
 
 const PLACES: u32 = 32;
@@ -18,7 +20,7 @@ pub const STREAM_WINDOW: u32 = 2 << 20;
 pub const CONNECTION_WINDOW: u32 = (PLACES + 4) * STREAM_WINDOW;
 /// For all the ingests without a place.
 const MEMORY: usize = 16 << 20;
-/// Even an empty batch takes memory.
+/// What a decoded batch takes beside its data.
 const BATCH_OVERHEAD: usize = 512;
 
 pub struct WaitingRoom {
@@ -34,28 +36,33 @@ impl Default for WaitingRoom {
 
 impl WaitingRoom {
     /// The rows keep their part of the room until the first is asked for.
-    pub async fn seat(&self, rows: Rows) -> Result<Rows> {
-        let schema = rows.schema.clone();
-        let mut unread = rows.decoded().fuse();
-        let mut place = pin!(self.places.clone().acquire_owned());
-        let (mut read, mut permits) = (Vec::new(), Vec::new());
-        loop {
-            let batch = tokio::select! {
-                biased;
-                place = &mut place => break permits.extend(place),
-                batch = unread.try_next() => batch?,
-            };
-            let Some(batch) = batch else { break };
-            let size = (crate::ipc::data_size(&batch) + BATCH_OVERHEAD).min(MEMORY + 1);
-            permits.push(self.memory.clone().try_acquire_many_owned(size as u32).map_err(|_| {
-                Error::Busy(format!("over {PLACES} ingests are waiting on this connection; use more connections"))
-            })?);
-            read.push(Ok(batch));
-        }
-        let batches = stream::once(async {
-            drop(permits);
-            stream::iter(read).chain(unread).map_ok(Batch::Decoded)
+    pub async fn seat(&self, rows: Rows, received: &Received) -> Result<Rows> {
+        let (mut unread, mut read) = (rows.batches.fuse(), Vec::new());
+        let mut memory = self.reserve(0)?;
+        let read_all = poll_fn(|context| {
+            loop {
+                let next = unread.poll_next_unpin(context);
+                // A batch counts while it arrives, so that a large one is refused before it is whole.
+                memory.merge(self.reserve(received.take())?);
+                let Some(batch) = ready!(next) else { return Poll::Ready(Ok::<_, Error>(())) };
+                memory.merge(self.reserve(BATCH_OVERHEAD)?);
+                read.push(Ok(batch?));
+            }
         });
-        Ok(Rows { schema, batches: batches.flatten().boxed() })
+        let place = tokio::select! {
+            biased;
+            place = self.places.clone().acquire_owned() => place.ok(),
+            outcome = read_all => outcome.map(|()| None)?,
+        };
+        let batches = stream::once(async {
+            drop((place, memory));
+            stream::iter(read).chain(unread)
+        });
+        Ok(Rows { schema: rows.schema, batches: batches.flatten().boxed() })
+    }
+
+    fn reserve(&self, size: usize) -> Result<OwnedSemaphorePermit> {
+        let full = || format!("over {PLACES} ingests are waiting on this connection; use more connections");
+        self.memory.clone().try_acquire_many_owned(size.try_into().unwrap_or(u32::MAX)).map_err(|_| Error::Busy(full()))
     }
 }

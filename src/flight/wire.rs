@@ -1,5 +1,8 @@
 //! gRPC's framing of requests and replies.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use arrow_flight::sql::{Any, ProstMessageExt};
 use bytes::{Buf, Bytes};
 use bytesize::ByteSize;
@@ -28,6 +31,17 @@ pub struct Body {
     max_message_size: ByteSize,
 }
 
+/// Counts an upload's bytes as they are read.
+#[derive(Clone, Default)]
+pub struct Received(Arc<AtomicUsize>);
+
+impl Received {
+    /// The bytes since the last call.
+    pub fn take(&self) -> usize {
+        self.0.swap(0, Relaxed)
+    }
+}
+
 impl Body {
     pub fn new(incoming: Incoming, limits: &Limits) -> Self {
         Self { incoming, max_sql_size: limits.max_sql_size, max_message_size: limits.max_message_size }
@@ -37,7 +51,7 @@ impl Body {
     pub async fn message<T: Message + Default + 'static>(self) -> Result<T> {
         const WRAPPING: u64 = 64 << 10;
         let limit = self.max_sql_size;
-        let mut messages = self.read(limit, WRAPPING, "max_sql_size");
+        let mut messages = self.read(limit, WRAPPING, "max_sql_size", |_| ());
         match (messages.try_next().await?, messages.try_next().await?) {
             (Some(message), None) => Ok(message),
             _ => Err(Error::Invalid("this call takes exactly one message".into())),
@@ -45,9 +59,9 @@ impl Body {
     }
 
     /// The messages of an upload.
-    pub fn messages<T: Message + Default + 'static>(self) -> BoxStream<'static, Result<T>> {
+    pub fn messages<T: Message + Default + 'static>(self, received: Received) -> BoxStream<'static, Result<T>> {
         let limit = self.max_message_size;
-        self.read(limit, 0, "max_message_size")
+        self.read(limit, 0, "max_message_size", move |size| _ = received.0.fetch_add(size, Relaxed))
     }
 
     /// Reads to the end, and keeps nothing.
@@ -60,9 +74,11 @@ impl Body {
         limit: ByteSize,
         slack: u64,
         setting: &'static str,
+        count: impl Fn(usize) + Send + 'static,
     ) -> BoxStream<'static, Result<T>> {
         // Left to itself, tonic takes a cancelled upload for a complete one.
         let body = self.incoming.map_err(|_| Status::aborted(""));
+        let body = body.inspect_frame(move |frame| count(frame.data_ref().map_or(0, Bytes::len)));
         let most = usize::try_from(limit.as_u64().saturating_add(slack)).ok();
         let messages = Streaming::new_request(ProstCodec::<(), T>::default().decoder(), body, None, most);
         let explain = move |status: Status| match status.code() {

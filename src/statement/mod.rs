@@ -155,6 +155,14 @@ impl Caller {
         }
     }
 
+    /// Lets a kill end an upload that is not yet a statement, also one that has stalled.
+    pub async fn receive<T>(&self, upload: impl Future<Output = Result<T>>) -> Result<T> {
+        let record = Record::open(self, Subject::Quiet, None);
+        let received = record.running.stop.guard(upload).await?;
+        // The same kill may be what let it through.
+        record.running.stop.check().map(|()| received)
+    }
+
     pub async fn ingest(&self, target: Ingest, rows: Rows, transaction: Option<Handle>) -> Result<u64> {
         self.may_begin()?;
         if target.temporary {

@@ -6,7 +6,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use futures::TryStreamExt;
 
-use super::record::{Record, Subject};
+use super::record::Subject;
 use super::turn::Turn;
 use super::{Handle, Request, control, portable};
 use crate::backend::{Description, Parameters, Rows};
@@ -105,13 +105,15 @@ impl Caller {
         let schema = rows.schema.clone();
         let (mut batches, mut size) = (Vec::new(), 0);
         let mut stream = rows.decoded();
-        // With a record, a kill also ends an upload that has stalled.
-        let record = Record::open(self, Subject::Quiet, None);
-        while let Some(batch) = record.running.stop.guard(stream.try_next()).await? {
-            size += crate::ipc::data_size(&batch);
-            self.check_parameters_size(size)?;
-            batches.push(batch);
-        }
+        self.receive(async {
+            while let Some(batch) = stream.try_next().await? {
+                size += crate::ipc::data_size(&batch);
+                self.check_parameters_size(size)?;
+                batches.push(batch);
+            }
+            Ok(())
+        })
+        .await?;
         if schema.fields().is_empty() {
             return Ok(());
         }

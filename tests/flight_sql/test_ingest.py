@@ -10,6 +10,7 @@ from clients.cases import TYPES
 from clients.python import rows_of
 from harness import fails, in_background, pb, rows, wait_until
 from harness.flight import descriptor
+from harness.gateway import relay_to
 
 DATA = pa.table({"i": [1, 2], "s": ["a", None]})
 ROWS = [(1, "a"), (2, None)]
@@ -135,6 +136,18 @@ def test_one_batch_may_be_larger_than_grpcs_usual_limit(adbc, observer):
     assert observer.value("SELECT sum(i) FROM t") == 1_500_000
 
 
+@pytest.mark.parametrize("kind", [pa.string(), pa.string_view()], ids=str)
+def test_a_large_batch_reaches_an_upstream_in_small_parts(start, kind):
+    upstream = start({"limits": {"max_message_size": "2MiB"}})
+    ana = start(relay_to(upstream)).flight("ana")
+    ana.update("CREATE TABLE t (s TEXT)")
+    # Rows differ in size, so that an even split would not do.
+    texts = ["1".zfill(10_000)] * 500 + ["1"] * 100_000
+    assert ana.update(APPEND, pa.table({"s": pa.array(texts, kind)})) == len(texts)
+    assert ana.value("SELECT sum(length(s)) FROM t") == sum(map(len, texts))
+    ana.close()
+
+
 def test_ingests_that_wait_their_turn_on_one_connection_do_not_starve_the_running_one(gateway, observer):
     data = pa.Table.from_batches([pa.record_batch({"i": pa.repeat(1, 100_000)})] * 15)
     connection = gateway.adbc("ana")
@@ -199,6 +212,42 @@ def test_a_burst_of_small_ingests_on_one_connection_is_not_refused(gateway, obse
         writer.done_writing()
     assert all(each.read() for _, each in [*burst, (running, reply)])
     assert observer.value("SELECT sum(i) FROM t") == 61 * len(data)
+    ana.close()
+
+
+def test_a_kill_also_ends_the_ingests_that_have_no_place_yet(gateway, observer):
+    observer.update("CREATE TABLE t (i BIGINT)")
+    batch = pa.record_batch({"i": [1]})
+    ana = gateway.flight("ana")
+    session = ana.id()
+    uploads = [ana.client.do_put(descriptor(APPEND), batch.schema, ana.options()) for _ in range(40)]
+    for writer, _ in uploads:
+        writer.write_batch(batch)
+    wait_until(lambda: gateway.status()["held"]["statements"] == len(uploads))
+    gateway.flight("admin").update(f"KILL QUERY {session}")
+    for writer, _ in uploads:
+        with fails("CANCELLED"):
+            writer.close()
+    assert observer.value("SELECT count(*) FROM t") == 0
+    ana.close()
+
+
+def test_a_large_batch_that_cannot_wait_is_refused_before_it_is_whole(start):
+    gateway = start()
+    ana = gateway.flight("ana")
+    ana.update("CREATE TABLE t (i BIGINT)")
+    data = pa.table({"i": pa.repeat(1, 5_000_000)})
+    uploads = [ana.client.do_put(descriptor(APPEND), data.schema, ana.options()) for _ in range(33)]
+    wait_until(lambda: gateway.status()["held"]["statements"] == len(uploads))
+    before = gateway.peak_memory
+    for refused in [in_background(ana.update, APPEND, data) for _ in range(10)]:
+        with fails("RESOURCE_EXHAUSTED", "over 32 ingests are waiting"):
+            refused.result(60)
+    assert gateway.peak_memory - before < 3 * data.nbytes
+    for writer, _ in uploads:
+        writer.done_writing()
+    for writer, _ in uploads:
+        writer.close()
     ana.close()
 
 
