@@ -69,7 +69,11 @@ impl Shaper {
                 with_portable_schemas(metadata::conform(&batch, &self.target)?, native_types)?
             }
         };
-        self.encoder.encode(&batch)
+        let mut messages = Vec::new();
+        for part in self.encoder.parts(batch) {
+            messages.extend(part?);
+        }
+        Ok(messages)
     }
 }
 

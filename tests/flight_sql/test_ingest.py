@@ -148,6 +148,43 @@ def test_a_large_batch_reaches_an_upstream_in_small_parts(start, kind):
     ana.close()
 
 
+@pytest.mark.parametrize("list_of", [pa.large_list, pa.list_view, pa.large_list_view])
+def test_nested_views_reach_an_upstream_in_small_parts(start, list_of):
+    upstream = start({"limits": {"max_message_size": "2MiB"}})
+    ana = start(relay_to(upstream)).adbc("ana")
+    lists = [[{"s": f"{n:0100}"}, None] if n % 7 else None for n in range(40_000)]
+    kind = list_of(pa.struct({"s": pa.string_view()}))
+    ingest(ana, pa.table({"l": pa.array(lists, kind)}), "create")
+    assert rows(ana, "FROM t") == [(each,) for each in lists]
+    ana.close()
+
+
+def test_list_views_that_overlap_are_not_spelt_out_for_an_upstream(start):
+    gateway = start(relay_to(start()))
+    ana = gateway.adbc("ana")
+    lists = pa.ListViewArray.from_arrays([0] * 100, [200_000] * 100, pa.array(range(200_000)))
+    before = gateway.peak_memory
+    ingest(ana, pa.table({"l": lists}), "create")
+    assert gateway.peak_memory - before < 50 << 20
+    assert rows(ana, "SELECT len(l), l[-1], count(*) FROM t GROUP BY ALL") == [(200_000, 199_999, 100)]
+    ana.close()
+
+
+def test_string_views_that_share_a_value_are_not_spelt_out_for_an_upstream(start):
+    upstream = start()
+    gateway = start(relay_to(upstream))
+    ana = gateway.flight("ana")
+    ana.update("CREATE TABLE t (s TEXT)")
+    view, text = pa.array(["x" * 2000], pa.string_view()).buffers()[1:]
+    views = pa.py_buffer(view.to_pybytes()[:16] * 100_000)
+    shared = pa.Array.from_buffers(pa.string_view(), 100_000, [None, views, text])
+    before = gateway.peak_memory
+    assert ana.update(APPEND, pa.table({"s": shared})) == len(shared)
+    assert gateway.peak_memory - before < 50 << 20
+    assert ana.value("SELECT sum(length(s)) FROM t") == 2000 * len(shared)
+    ana.close()
+
+
 def test_ingests_that_wait_their_turn_on_one_connection_do_not_starve_the_running_one(gateway, observer):
     data = pa.Table.from_batches([pa.record_batch({"i": pa.repeat(1, 100_000)})] * 15)
     connection = gateway.adbc("ana")

@@ -64,11 +64,13 @@ async fn send(mut sender: Sender, first: FlightData, rows: Rows) -> Result<Optio
     // The last message goes with the end of the stream: a server may answer as soon as it has seen it.
     let mut held = grpc::frame(&first);
     while let Some(batch) = batches.try_next().await? {
-        for ipc::Message { header, body, .. } in encoder.encode(&batch)? {
-            let data = FlightData::new().with_data_header(header).with_data_body(ipc::join(&body));
-            let earlier: Bytes = std::mem::replace(&mut held, grpc::frame(&data));
-            if !sender.send(earlier).await {
-                return Ok(Some(sender));
+        for part in encoder.parts(batch) {
+            for ipc::Message { header, body, .. } in part? {
+                let data = FlightData::new().with_data_header(header).with_data_body(ipc::join(&body));
+                let earlier: Bytes = std::mem::replace(&mut held, grpc::frame(&data));
+                if !sender.send(earlier).await {
+                    return Ok(Some(sender));
+                }
             }
         }
     }

@@ -1,16 +1,17 @@
 //! Arrow IPC messages, kept as lists of buffers so that a result's bytes are not copied on their way out.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+mod views;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, RecordBatch};
+use std::collections::HashMap;
+use std::iter;
+
+use arrow_array::RecordBatch;
 use arrow_buffer::{Buffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_flight::{IpcMessage, SchemaAsIpc};
 use arrow_ipc::MessageHeader;
 use arrow_ipc::writer::{IpcWriteOptions, StreamEncoder};
-use arrow_schema::{DataType, Schema, SchemaRef};
+use arrow_schema::{Schema, SchemaRef};
 use bytes::{Buf, Bytes};
 
 use crate::error::{Error, Result};
@@ -82,27 +83,28 @@ impl Encoder {
         Ok(Self { stream: StreamEncoder::try_new_with_options(schema, options)?, max_size })
     }
 
-    /// The dictionaries that have changed, then the batch, in as many parts as its size needs.
-    pub fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<Message>> {
-        let mut messages = Vec::with_capacity(1);
-        self.add_parts(batch, usize::MAX, &mut messages)?;
+    /// The messages of each part that the batch's size needs. A part is made when it is asked for.
+    pub fn parts(&mut self, batch: RecordBatch) -> impl Iterator<Item = Result<Vec<Message>>> {
+        let mut parts = vec![(batch, usize::MAX)];
+        iter::from_fn(move || parts.pop().map(|(part, whole)| self.fit(&part, whole, &mut parts)))
+    }
+
+    /// Encoding copies no data, so a batch is measured by encoding it. One that is too large goes back in halves.
+    fn fit(&mut self, batch: &RecordBatch, whole: usize, rest: &mut Vec<(RecordBatch, usize)>) -> Result<Vec<Message>> {
+        let mut messages = self.encode(batch)?;
+        let (size, rows) = (messages.last().map_or(0, Message::size), batch.num_rows());
+        if size > self.max_size && rows > 1 && (size < whole - whole / 64 || views::can_compact(batch)) {
+            messages.pop();
+            for half in [batch.slice(rows / 2, rows - rows / 2), batch.slice(0, rows / 2)] {
+                rest.push((views::compact(&half)?, size));
+            }
+        }
         Ok(messages)
     }
 
-    /// Encoding copies no data, so a batch is measured by encoding it, and halved until its parts fit.
-    fn add_parts(&mut self, batch: &RecordBatch, whole: usize, messages: &mut Vec<Message>) -> Result<()> {
-        self.add(batch, messages)?;
-        let (size, rows) = (messages.last().map_or(0, Message::size), batch.num_rows());
-        // A part of a nested view array carries all of the whole's buffers, so splitting would only multiply them.
-        if size <= self.max_size || rows <= 1 || (size >= whole - whole / 64 && has_nested_views(batch)) {
-            return Ok(());
-        }
-        messages.pop();
-        self.add_parts(&compact(batch.slice(0, rows / 2))?, size, messages)?;
-        self.add_parts(&compact(batch.slice(rows / 2, rows - rows / 2))?, size, messages)
-    }
-
-    fn add(&mut self, batch: &RecordBatch, messages: &mut Vec<Message>) -> Result<()> {
+    /// The dictionaries that have changed, then the batch.
+    pub fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<Message>> {
+        let mut messages = Vec::with_capacity(1);
         let mut stream: Pieces = self.stream.encode(batch)?.into_iter().map(Bytes::from).collect();
         while stream.has_remaining() {
             let (_marker, length) = (stream.get_u32_le(), stream.get_u32_le());
@@ -114,29 +116,8 @@ impl Encoder {
                 messages.push(Message { header, body, rows });
             }
         }
-        Ok(())
+        Ok(messages)
     }
-}
-
-/// Drops the bytes that a slice's view columns no longer point to.
-fn compact(batch: RecordBatch) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().map(|column| match column.data_type() {
-        DataType::Utf8View => Arc::new(column.as_string_view().gc()) as ArrayRef,
-        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
-        _ => column.clone(),
-    });
-    Ok(RecordBatch::try_new(batch.schema(), columns.collect())?)
-}
-
-fn has_nested_views(batch: &RecordBatch) -> bool {
-    use DataType::{BinaryView, LargeListView, ListView, Utf8View};
-    batch.schema_ref().fields().iter().filter(|field| field.data_type().is_nested()).any(|field| {
-        let schema = Schema::new([field.clone()]);
-        schema
-            .flattened_fields()
-            .iter()
-            .any(|inner| matches!(inner.data_type(), Utf8View | BinaryView | ListView(_) | LargeListView(_)))
-    })
 }
 
 pub fn parse(header: &[u8]) -> Result<arrow_ipc::Message<'_>> {
