@@ -15,7 +15,7 @@ from measure import Contender, Row, expect, once
 POSTGRES_ROWS = 2_000_000
 
 
-def read(connection: Any, sql: str, total: int, **options: str) -> None:
+def read(connection: Any, sql: str, total: int, options: dict[str, str] | None = None) -> None:
     """Reads every batch, and checks the sum of the first column."""
     with connection.cursor(adbc_stmt_kwargs=options) as cursor:
         batches = cursor.execute(sql).fetch_record_batch()
@@ -36,7 +36,7 @@ def postgres(lab: Lab) -> Iterator[Row]:
     query = ("SELECT * FROM narrow", data.id_sum(POSTGRES_ROWS))
     ours = reader(server.name, lab.enter_context(server.adbc()), *query, server.pid)
     # The size of batch that the gateway asks this driver for.
-    direct = partial(read, database.direct, *query, **{"adbc.postgresql.batch_size_hint_bytes": str(1 << 20)})
+    direct = partial(read, database.direct, *query, {"adbc.postgresql.batch_size_hint_bytes": str(1 << 20)})
     yield Row(
         "Read 2M rows of PostgreSQL",
         "time",
