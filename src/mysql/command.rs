@@ -19,6 +19,7 @@ pub enum Command<'a> {
         id: u32,
         parameters: &'a [u8],
     },
+    Fetch,
     LongData {
         id: u32,
         parameter: u16,
@@ -54,6 +55,7 @@ impl<'a> Command<'a> {
             0x19 => Self::CloseStatement(packet.checked_eat_u32_le()?),
             0x1A => Self::ResetStatement(packet.checked_eat_u32_le()?),
             0x1B => Self::TakeScripts(packet.checked_eat_u16_le()? == 0),
+            0x1C => Self::Fetch,
             0x1F => Self::Reset,
             code => Self::Unknown(code),
         })

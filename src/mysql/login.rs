@@ -39,7 +39,9 @@ const CAPABILITIES: CapabilityFlags = CapabilityFlags::CLIENT_LONG_PASSWORD
     .union(CapabilityFlags::CLIENT_PS_MULTI_RESULTS)
     .union(CapabilityFlags::CLIENT_PLUGIN_AUTH)
     .union(CapabilityFlags::CLIENT_CONNECT_ATTRS)
-    .union(CapabilityFlags::CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA);
+    .union(CapabilityFlags::CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA)
+    // Without it, Connector/J takes a result for an empty one if it hoped for a cursor.
+    .union(CapabilityFlags::CLIENT_DEPRECATE_EOF);
 
 /// What a client says of itself.
 pub struct Hello {
@@ -53,6 +55,7 @@ pub struct Hello {
     has_password: Option<bool>,
     nonce: Vec<u8>,
     pub takes_scripts: bool,
+    pub deprecates_eof: bool,
 }
 
 impl Hello {
@@ -75,6 +78,7 @@ impl Hello {
             has_password: is_offered.then(|| is_scramble(response.scramble_buf())),
             nonce: nonce.into(),
             takes_scripts: capabilities.contains(CapabilityFlags::CLIENT_MULTI_STATEMENTS),
+            deprecates_eof: capabilities.contains(CapabilityFlags::CLIENT_DEPRECATE_EOF),
         })
     }
 }

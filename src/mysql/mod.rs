@@ -62,6 +62,7 @@ impl Door {
         let fault = match Box::pin(self.log_in(&mut input, &mut output, &hello, &peer, &link)).await {
             Ok(session) => {
                 peer.logged_in();
+                output.deprecates_eof = hello.deprecates_eof;
                 let mut connection = Connection {
                     door: &self,
                     session,
@@ -169,6 +170,11 @@ impl Connection<'_> {
             Command::TakeScripts(takes_scripts) => {
                 self.takes_scripts = takes_scripts;
                 self.output.eof(self.status());
+                return Ok(());
+            }
+            // Only an empty result is ever a cursor.
+            Command::Fetch => {
+                self.output.eof(self.status() | StatusFlags::SERVER_STATUS_LAST_ROW_SENT);
                 return Ok(());
             }
             Command::Ping | Command::Quit => {}

@@ -103,7 +103,10 @@ pub fn put(buffer: &mut Vec<u8>, sequence: &mut u8, write: impl FnOnce(&mut Vec<
 
 pub fn split(stream: Stream) -> (Input, Output) {
     let (reader, writer) = tokio::io::split(stream);
-    (Input { reader, buffer: BytesMut::new() }, Output { writer, buffer: Vec::new(), sent: 0, sequence: 0 })
+    (
+        Input { reader, buffer: BytesMut::new() },
+        Output { writer, buffer: Vec::new(), sent: 0, sequence: 0, deprecates_eof: false },
+    )
 }
 
 pub fn join(input: Input, output: Output) -> Stream {
@@ -169,6 +172,8 @@ pub struct Output {
     buffer: Vec<u8>,
     sent: usize,
     pub sequence: u8,
+    /// Whether no packet ends a list of columns, and an OK packet ends the rows.
+    pub deprecates_eof: bool,
 }
 
 impl Output {

@@ -100,8 +100,12 @@ impl From<Error> for Fault {
 
 impl Output {
     pub fn ok(&mut self, changed_rows: u64, status: StatusFlags) {
+        self.outcome(0x00, changed_rows, status);
+    }
+
+    fn outcome(&mut self, header: u8, changed_rows: u64, status: StatusFlags) {
         self.packet(|out| {
-            out.put_u8(0x00);
+            out.put_u8(header);
             out.put_lenenc_int(changed_rows);
             out.put_lenenc_int(0); // The last insert id.
             out.put_u16_le(status.bits());
@@ -110,6 +114,9 @@ impl Output {
     }
 
     pub fn eof(&mut self, status: StatusFlags) {
+        if self.deprecates_eof {
+            return self.outcome(0xFE, 0, status);
+        }
         self.packet(|out| {
             out.put_u8(0xFE);
             out.put_u16_le(0); // Warnings.

@@ -82,7 +82,9 @@ fn put_definition(out: &mut Vec<u8>, table: &str, field: &Field) {
 impl Output {
     pub fn columns<'a>(&mut self, fields: impl Iterator<Item = &'a Field>, status: StatusFlags) {
         fields.for_each(|field| self.packet(|out| put_definition(out, "", field)));
-        self.eof(status);
+        if !self.deprecates_eof {
+            self.eof(status);
+        }
     }
 
     /// In a list of a table's fields, a default value follows each.
@@ -183,6 +185,7 @@ impl Connection<'_> {
         self.output.packet(|out| out.put_lenenc_int(schema.fields().len() as u64));
         self.output.columns(schema.fields().iter().map(AsRef::as_ref), self.status() | more);
         let mut wanted = self.variables.select_limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+        let is_empty = next.is_none() || wanted == 0;
         while let Some(message) = next.filter(|_| wanted > 0) {
             let columns = Column::all(&message.decode(&schema)?, format)?;
             for row in 0..message.rows.min(wanted) {
@@ -196,7 +199,11 @@ impl Connection<'_> {
             wanted = wanted.saturating_sub(message.rows);
             next = if wanted > 0 { messages.try_next().await? } else { None };
         }
-        self.output.eof(self.status() | more);
+        let mut status = self.status() | more;
+        // Some drivers take an end right after the columns for the start of a cursor, and hang unless it is one.
+        let is_cursor = is_empty && format == Format::Binary && self.output.deprecates_eof;
+        status.set(StatusFlags::SERVER_STATUS_CURSOR_EXISTS, is_cursor);
+        self.output.eof(status);
         Ok(())
     }
 }

@@ -14,7 +14,9 @@ from clients.drivers import Drivers
 from clients.jdbc import Jdbc
 from harness import password, require_tool
 
-CONNECTOR_J = "com.mysql:mysql-connector-j:9.4.0"
+CONNECTOR_J = "com.mysql:mysql-connector-j:26.10.0"
+# It reads the start of a result in another way.
+CONNECTOR_J_9_4 = "com.mysql:mysql-connector-j:9.4.0"
 # Those that escape parameters themselves, and those that prepare statements on the server.
 ESCAPING = ["PyMySQL", "Connector/J", "Go"]
 PREPARING = ["Connector/J prepared", "Go prepared"]
@@ -106,7 +108,8 @@ class MysqlDrivers(Drivers):
             # Without this it would hide a failure to prepare, by escaping the parameters itself.
             defaults["emulateUnsupportedPstmts"] = "false"
             url = f"jdbc:mysql://{address}/{database}"
-            return self.connector_j.connect(url, user=user, password=password(user), **defaults | options)
+            jvm = self.connector_j_9_4 if client == "Connector/J 9.4" else self.connector_j
+            return jvm.connect(url, user=user, password=password(user), **defaults | options)
         if client.startswith("Go"):
             options = {"interpolateParams": str(not prepares).lower()} | options
             query = "&".join(f"{name}={value}" for name, value in options.items())
@@ -115,9 +118,13 @@ class MysqlDrivers(Drivers):
 
     @cached_property
     def connector_j(self):
-        require_tool("javac", "apt-get install default-jdk-headless")
+        require_tool("javac", "install Java 25")
         require_tool("mvn", "apt-get install maven")
         return self.enter_context(Jdbc([CONNECTOR_J]))
+
+    @cached_property
+    def connector_j_9_4(self):
+        return self.enter_context(Jdbc([CONNECTOR_J_9_4]))
 
 
 class Wire(ExitStack):

@@ -84,6 +84,16 @@ def test_connector_j_has_its_own_calls(gateway, drivers, client, table):
         assert ana.count("SELECT id FROM t") == 3
 
 
+@pytest.mark.parametrize("client", ["Connector/J prepared", "Connector/J 9.4"])
+def test_a_driver_that_hopes_for_a_cursor_gets_every_row(gateway, drivers, client):
+    with drivers.connect(client, gateway, useCursorFetch="true", defaultFetchSize="10") as ana:
+        for count in [0, 1, 0, 25]:
+            assert ana.query("SELECT * FROM range(?::INT)", (count,)) == [(i,) for i in range(count)]
+        # The door answers these itself, and promises no columns.
+        assert ana.query("SHOW VARIABLES LIKE 'missing'") == []
+        assert ana.query("SELECT @@autocommit") == [(1,)]
+
+
 def test_each_statement_of_a_script_has_its_reply_until_one_fails(gateway):
     with connect(gateway, client_flag=CLIENT.MULTI_STATEMENTS).cursor() as cursor:
         cursor.execute("SELECT ';'; USE orders; SELECT '\\\\'; SELECT missing; USE local")
