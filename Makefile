@@ -1,6 +1,7 @@
 # All but `dist` and `bench` use the release profile, so that the dependencies are compiled once.
 
-PYTHON ?= python3
+# Sail, which the tests use as an upstream, does not run on a later Python.
+PYTHON ?= python$(shell cat .python-version)
 VENV := target/venv
 TOOLS := $(VENV)/.installed
 CARGO_FLAGS := --locked
@@ -16,7 +17,7 @@ TYPED_PYTHON = $(shell git ls-files '*.py' ':!tests')
 SHELL_SCRIPTS = .ci/run $(shell git ls-files '*.sh')
 JAVA_SOURCES = $(shell git ls-files '*.java')
 GO_MODULE := tests/clients/go
-BIOME := npx --yes @biomejs/biome@2.6.12
+BIOME := npx --yes @biomejs/biome@2.6.13
 # The file of a jar that tests/clients/jdbc.py names, fetched if need be.
 jar = "$$(PYTHONPATH=tests $(VENV)/bin/python -c 'from clients import jdbc; print(jdbc.jar(jdbc.$(1)))')"
 
@@ -81,7 +82,7 @@ lint: $(TOOLS)
 	$(VENV)/bin/ruff format --check
 	$(if $(TYPED_PYTHON),$(VENV)/bin/mypy $(TYPED_PYTHON))
 	$(VENV)/bin/shellcheck $(SHELL_SCRIPTS)
-	javac -Xlint:all -Werror -d target/classes -cp $(call jar,GSON) $(JAVA_SOURCES)
+	javac --release 25 -Xlint:all -Werror -d target/classes -cp $(call jar,GSON) $(JAVA_SOURCES)
 	java -jar $(call jar,FORMATTER) --dry-run --set-exit-if-changed $(JAVA_SOURCES)
 	! gofmt -d $(GO_MODULE) | grep .
 	go vet -C $(GO_MODULE) ./...

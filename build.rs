@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// DuckDB publishes its library inside the npm packages `@duckdb/node-bindings-*`.
+/// It must be the one that duckdb-neo was made for: even a patch release changes the C API's signatures.
 const DUCKDB_VERSION: &str = "2.0.0-r.1";
 
 fn main() -> Result<()> {

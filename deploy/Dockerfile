@@ -1,6 +1,6 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag flightgate .
 
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 # The build fetches DuckDB's library with npm. Debian keeps only its latest version, so that cannot be pinned.
 # hadolint ignore=DL3008
 RUN apt-get update \

@@ -258,7 +258,8 @@ async fn run_in_turn(mut turn: Turn, request: Request, wants_rows: bool) -> Resu
                 Pump::new(rows, shaper, turn.record())?.set_aside(&mut turn).await.map(Reply::Answer)
             }
             Outcome::Rows(rows) => {
-                Ok(Reply::Count(Some(turn.drain(rows).await?).filter(|_| last.kind != Kind::Read).unwrap_or(0)))
+                let count = turn.drain(rows).await?;
+                Ok(Reply::Count(if last.kind == Kind::Read { 0 } else { count }))
             }
             Outcome::Count(count) => Ok(Reply::Count(count)),
         }

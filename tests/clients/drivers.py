@@ -46,7 +46,7 @@ class Drivers(ExitStack):
 
     def jvm(self, client: str) -> jdbc.Jdbc:
         if client not in self._jvms:
-            require_tool("javac", "apt-get install default-jdk-headless")
+            require_tool("javac", "install Java 25")
             require_tool("mvn", "apt-get install maven")
             self._jvms[client] = self.enter_context(jdbc.Jdbc([JDBC_JARS[client], *jdbc.HIKARI]))
         return self._jvms[client]

@@ -16,12 +16,13 @@ from clients.base import Connection, Row
 from clients.bridge import HERE, TARGET, Bridge
 from clients.values import to_wire
 
-FLIGHT_SQL = "org.apache.arrow:flight-sql-jdbc-driver:18.3.0"
+FLIGHT_SQL = "org.apache.arrow:flight-sql-jdbc-driver:19.0.0"
 FLIGHT_SQL_15 = "org.apache.arrow:flight-sql-jdbc-driver:15.0.2"
-HIKARI = ["com.zaxxer:HikariCP:7.1.0", "org.slf4j:slf4j-api:2.0.17", "org.slf4j:slf4j-nop:2.0.17"]
+HIKARI = ["com.zaxxer:HikariCP:7.1.0", "org.slf4j:slf4j-api:2.0.20", "org.slf4j:slf4j-nop:2.0.20"]
 GSON = "com.google.code.gson:gson:2.15.0"
-FORMATTER = "com.google.googlejavaformat:google-java-format:1.28.0:jar:all-deps"
-JAVA = ["java", "--add-opens=java.base/java.nio=ALL-UNNAMED", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+FORMATTER = "com.google.googlejavaformat:google-java-format:2.0.0:jar:all-deps"
+DRIVER_OPTIONS = ["--add-opens=java.base/java.nio=ALL-UNNAMED", "--sun-misc-unsafe-memory-access=allow"]
+JAVA = ["java", *DRIVER_OPTIONS, "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 
 
 def jar(coordinates: str) -> Path:

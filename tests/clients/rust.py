@@ -34,7 +34,7 @@ class RustConnection(Connection):
         if "error" in result:
             raise DriverError(result["error"])
         types = [column["type"] for column in result["columns"]]
-        return [tuple(map(parse, types, row)) for row in result["rows"]]
+        return [tuple(map(parse, types, row, strict=True)) for row in result["rows"]]
 
     def execute(self, sql: str, parameters: Row = ()) -> int:
         return sum(count for (count,) in self.query(sql, parameters))

@@ -115,14 +115,11 @@ def test_the_columns_of_many_tables_all_arrive(connection, observer):
         assert columns.drain() == 600
 
 
-def test_a_timestamp_with_a_zone_is_read_as_the_manual_says(connection, client):
+def test_a_timestamp_with_a_zone_is_read_as_its_moment(connection):
     with connection.java.createStatement() as statement:
         result = statement.executeQuery("SELECT TIMESTAMPTZ '2024-01-01 05:30:00+05:30'")
         assert result.next()
         assert result.getTimestamp(1) == dt.datetime(2024, 1, 1)
-        if client == "JDBC":
-            with pytest.raises(DriverError, match="not implemented"):
-                result.getObject(1)
 
 
 def test_the_drivers_own_transaction_calls_do_nothing(connection, observer):
