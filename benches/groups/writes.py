@@ -41,9 +41,6 @@ def writes(lab: Lab) -> Iterator[Row]:
         )
         for server, cursor in zip(servers, cursors, strict=True)
     ]
-    if peers:
-        yield Row("ADBC ingest of 2M rows", "time", [ours, *peers], 2)
-
     nowhere = lab.enter_context(lab.enter_context(lab.helper("upstream").adbc()).cursor())
     uploader = lab.enter_context(ThreadPoolExecutor())
 
@@ -56,11 +53,11 @@ def writes(lab: Lab) -> Iterator[Row]:
         in_process()
         upload.result()
 
-    baselines = [
-        Contender("DuckDB in-process", partial(ingest, engine, in_process)),
-        Contender("the same, beside an upload", partial(ingest, engine, beside_an_upload), is_yardstick=True),
-    ]
-    yield Row("Ingest, against the engine alone", "time", [ours, *baselines], 0.83)
+    least = Contender("DuckDB beside an upload", partial(ingest, engine, beside_an_upload), is_yardstick=True)
+    if peers:
+        yield Row("ADBC ingest of 2M rows", "time", [ours, *peers, least], 2)
+    alone = Contender("DuckDB in-process", partial(ingest, engine, in_process))
+    yield Row("Ingest, against the engine alone", "time", [ours, alone, least], 0.83)
 
     def by_rows(cursor: Any, rows: list[tuple[Any, ...]]) -> None:
         cursor.executemany("INSERT INTO batched VALUES (?, ?, ?, ?)", rows)
