@@ -55,7 +55,7 @@ test: $(TOOLS)
 	cargo build --release $(CARGO_FLAGS) --bins --examples
 	cargo test --release $(CARGO_FLAGS) --lib --config 'profile.release.package.flightgate.opt-level=0'
 	cargo test --release $(CARGO_FLAGS) --test gateway
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadgroup
 
 # TPC-H through the gateway on Spark. It needs Java and 8 GB of memory, and is not part of CI.
 test-cluster: build $(TOOLS)

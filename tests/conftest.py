@@ -13,6 +13,13 @@ from harness.postgres import Database, Postgres  # noqa: E402
 from harness.sail import running_sail  # noqa: E402
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A folder's tests share servers and their tables, so one worker runs them, in order."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
 @contextmanager
 def gateways(folders):
     started = []

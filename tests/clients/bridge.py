@@ -1,11 +1,13 @@
 """Talks to a driver in another language's process, in lines of JSON."""
 
+import fcntl
 import itertools
 import json
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,14 @@ from clients.values import from_wire
 HERE = Path(__file__).parent
 TARGET = HERE.parents[1] / "target"
 PATIENCE_SECONDS = 300
+
+
+@contextmanager
+def installing() -> Iterator[None]:
+    """Keeps pytest's other workers from using a file under `TARGET` that is half written."""
+    with (TARGET / "installing.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 class Bridge:

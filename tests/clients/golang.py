@@ -4,7 +4,7 @@ import subprocess
 from typing import Any
 
 from clients.base import Connection, Row
-from clients.bridge import HERE, TARGET, Bridge
+from clients.bridge import HERE, TARGET, Bridge, installing
 from clients.values import to_wire
 
 
@@ -45,7 +45,8 @@ class Go:
 
     def __init__(self) -> None:
         program = TARGET / "go" / "bridge"
-        subprocess.run(["go", "build", "-o", program, "."], cwd=HERE / "go", check=True)
+        with installing():
+            subprocess.run(["go", "build", "-o", program, "."], cwd=HERE / "go", check=True)
         self._bridge = Bridge([program])
 
     def connect(self, driver: str, dsn: str) -> GoConnection:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from clients.base import Connection, Row
-from clients.bridge import HERE, TARGET, Bridge
+from clients.bridge import HERE, TARGET, Bridge, installing
 from clients.values import to_wire
 
 FLIGHT_SQL = "org.apache.arrow:flight-sql-jdbc-driver:19.0.0"
@@ -29,10 +29,13 @@ def jar(coordinates: str) -> Path:
     """The file of `group:artifact:version[:jar:classifier]`, fetched once by Maven."""
     parts = coordinates.split(":")
     path = TARGET / "jars" / ("-".join(parts[1:3] + parts[4:]) + ".jar")
-    if not path.exists():
-        options = [f"-Dartifact={coordinates}", f"-DoutputDirectory={path.parent}"]
-        fetched = subprocess.run(["mvn", "-B", "dependency:copy", *options], capture_output=True, text=True)
-        assert fetched.returncode == 0, fetched.stdout
+    with installing():
+        if not path.exists():
+            options = [f"-Dartifact={coordinates}", f"-DoutputDirectory={path.parent}"]
+            fetched = subprocess.run(
+                ["mvn", "-B", "dependency:copy", *options], capture_output=True, text=True
+            )
+            assert fetched.returncode == 0, fetched.stdout
     return path
 
 
